@@ -1,0 +1,56 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+C_FILES = $(shell find csrc -name '*.[ch]')
+CYTHON_FILES = $(wildcard $(addprefix fastinfer/_kernels/*.,pyx pxd pxi))
+PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --dist worksteal
+SANITIZED := build/sanitize
+
+.PHONY: build demo test test-slow test-sanitized lint bench clean
+
+demo: build
+	$(BIN)/fastinfer demo
+
+test: build $(VENV)/.test
+	$(PYTEST)
+
+test-slow: build $(VENV)/.test
+	$(PYTEST) -m slow
+
+# Runs from the sanitized copy of the package, so that the checkout's own is not imported.
+test-sanitized: $(VENV)/.test
+	FASTINFER_BUILD=sanitize $(BIN)/python setup.py -q build \
+		--build-lib $(SANITIZED)/lib --build-temp $(SANITIZED)/objects
+	cp -R tests conftest.py pyproject.toml $(SANITIZED)/lib
+	cd $(SANITIZED)/lib && ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc \
+		FASTINFER_TEST_DATA=$(abspath $(or $(FASTINFER_TEST_DATA),../shared/data)) \
+		LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)" \
+		$(abspath $(BIN))/python -m pytest -n auto --capture=sys tests/kernels
+
+lint: $(VENV)/.test $(VENV)/.lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/cython-lint $(CYTHON_FILES)
+	$(BIN)/clang-format --dry-run --Werror $(C_FILES)
+	$(BIN)/lint-imports
+	$(BIN)/mypy
+
+bench: build $(VENV)/.bench
+	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m pytest benchmarks
+
+build: $(VENV)/.installed
+	$(BIN)/python setup.py -q build_ext --inplace
+
+clean:
+	rm -rf build $(VENV) fastinfer/_kernels/*.so
+
+$(VENV)/.installed: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --upgrade "setuptools>=77" "Cython>=3.1.3"
+	$(BIN)/python setup.py -q build_ext --inplace
+	$(BIN)/python -m pip install --quiet --no-build-isolation --editable .
+	touch $@
+
+$(VENV)/.test $(VENV)/.lint $(VENV)/.bench: $(VENV)/.%: $(VENV)/.installed
+	$(BIN)/python -m pip install --quiet --no-build-isolation --editable ".[$*]"
+	touch $@

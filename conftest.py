@@ -1,0 +1,17 @@
+"""Fixtures shared by the tests and the benchmarks."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+os.environ.setdefault("MPLBACKEND", "agg")
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    """The folder of third-party test data; skips the test where it is absent."""
+    folder = Path(os.environ.get("FASTINFER_TEST_DATA", Path(__file__).parent / "../shared/data"))
+    if not folder.is_dir():
+        pytest.skip(f"no test data at {folder}; set FASTINFER_TEST_DATA")
+    return folder.resolve()

@@ -1,0 +1,1 @@
+"""Methods that take a model and return a result."""
