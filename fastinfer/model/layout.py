@@ -1,0 +1,186 @@
+"""The flat vector of a density: which coordinates hold which unknown, and where to start."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from fastinfer import expr
+from fastinfer.arguments import float_array
+from fastinfer.distributions import Distribution, Support
+from fastinfer.distributions.operands import (
+    Array,
+    Operand,
+    current_value,
+    first_failure,
+    fits_within,
+    varies,
+)
+from fastinfer.errors import InputError, ModelError, ShapeError
+from fastinfer.expr import Expr
+from fastinfer.model.nodes import Observation, Unknown
+from fastinfer.model.plates import element_labels
+from fastinfer.model.transforms import Transform, tightened, transform_for
+from fastinfer.model.unknowns import settled_part
+
+
+class Layout:
+    """The unknowns of a model, one after another in one vector `x`."""
+
+    def __init__(
+        self, unknowns: dict[str, Unknown], observations: list[Observation], *, natural: bool
+    ) -> None:
+        self.unknowns = unknowns
+        supports, self.bounded_terms = _supports_given_data(unknowns, observations)
+        self.transforms: dict[str, Transform] = {
+            name: transform_for(supports[name], unknown.shape, natural=natural)
+            for name, unknown in unknowns.items()
+        }
+        self.slices: dict[str, slice] = {}
+        self.dim = 0
+        for name, transform in self.transforms.items():
+            start, self.dim = self.dim, self.dim + math.prod(transform.free_shape)
+            self.slices[name] = slice(start, self.dim)
+        self.x = expr.variable("(coordinates)", (self.dim,))
+        self.values: dict[Expr, Expr] = {}
+        self.jacobians: dict[str, Expr] = {}
+        for name in unknowns:
+            self._place(name)
+
+    def _place(self, name: str) -> None:
+        transform, span = self.transforms[name], self.slices[name]
+        shape = transform.free_shape
+        free = self.x[span].reshape(shape) if shape else self.x[span.start]
+        lower, upper = (
+            expr.substitute([bound], self.values)[0] if varies(bound) else bound
+            for bound in (transform.support.lower, transform.support.upper)
+        )
+        value, jacobian = transform.constrain(free, lower, upper)
+        self.values[self.unknowns[name].variable] = value
+        if jacobian is not None:
+            self.jacobians[name] = jacobian
+
+    def names(self) -> list[str]:
+        """A label for each coordinate."""
+        names = []
+        for name, unknown in self.unknowns.items():
+            labels = element_labels(name, unknown.shape, unknown.plates)
+            names += [labels[place] for place in self.transforms[name].free_elements()]
+        return names
+
+    def box(self) -> tuple[Array, Array]:
+        """The fixed lower and upper bounds of the coordinates."""
+        lower, upper = np.empty(self.dim), np.empty(self.dim)
+        for name, transform in self.transforms.items():
+            for side, bound in zip((lower, upper), transform.box(), strict=True):
+                side[self.slices[name]] = np.broadcast_to(bound, transform.free_shape).ravel()
+        return lower, upper
+
+    def unconstrain(self, values: Mapping[str, Any]) -> Array:
+        """The coordinates of a value for each unknown."""
+        if missing := [name for name in self.unknowns if name not in values]:
+            raise InputError(f"unconstrain needs a value for {', '.join(map(repr, missing))}.")
+        given = {u.variable: _whole(u, values[name]) for name, u in self.unknowns.items()}
+        point = np.empty(self.dim)
+        for name, unknown in self.unknowns.items():
+            value, support = given[unknown.variable], self._support_at(name, given)
+            if not np.all(inside := support.contains(value, edges=True)):
+                raise InputError(f"{name} takes {support}, but got {first_failure(inside, value)}.")
+            point[self.slices[name]] = self._coordinates(name, value, support).ravel()
+        return point
+
+    def _support_at(self, name: str, given: Mapping[Expr, Array]) -> Support:
+        support = self.transforms[name].support
+        lower, upper = _evaluated(support.lower, given), _evaluated(support.upper, given)
+        return Support(lower, upper, support.closed, structure=support.structure)
+
+    def _coordinates(self, name: str, value: Array, support: Support) -> Array:
+        with np.errstate(all="ignore"):
+            return self.transforms[name].unconstrain(value, support.lower, support.upper)
+
+    def starting_values(self) -> dict[Expr, Array]:
+        """For each unknown its `init`, else a typical value of its prior, else one in its range."""
+        chosen: dict[Expr, Array] = {}
+        for name, unknown in self.unknowns.items():
+            support = self._support_at(name, chosen)
+            wish = unknown.init if unknown.init is not None else unknown.distribution.typical()
+            wish = _evaluated(np.nan if wish is None else wish, chosen)
+            chosen[unknown.variable] = _moved_inside(wish, support, unknown.shape)
+        return chosen
+
+    def initial_point(self) -> Array:
+        """The coordinates of `starting_values`."""
+        chosen, point = self.starting_values(), np.empty(self.dim)
+        for name, unknown in self.unknowns.items():
+            support = self._support_at(name, chosen)
+            point[self.slices[name]] = self._coordinates(
+                name, chosen[unknown.variable], support
+            ).ravel()
+        return point
+
+
+def _moved_inside(wish: Array, support: Support, shape: tuple[int, ...]) -> Array:
+    """`wish`, with the coordinates that it has no finite value for set to 0."""
+    wish = (
+        np.broadcast_to(wish, shape) if fits_within(wish.shape, shape) else np.full(shape, np.nan)
+    )
+    transform = transform_for(support, shape, natural=False)
+    with np.errstate(all="ignore"):
+        free = transform.unconstrain(wish, support.lower, support.upper)
+        finite = np.isfinite(free)
+        if finite.all() and free.size:
+            return wish
+        free = np.where(finite, free, 0.0)
+        return current_value(transform.constrain(free, support.lower, support.upper)[0])  # type: ignore[arg-type]
+
+
+def _evaluated(value: Operand, given: Mapping[Expr, Array]) -> Array:
+    with np.errstate(all="ignore"):
+        return np.asarray(
+            expr.evaluate([value], given)[0] if varies(value) else current_value(value)
+        )
+
+
+def _whole(unknown: Unknown, value: Any) -> Array:
+    array = float_array(unknown.name, value)
+    if not fits_within(array.shape, unknown.shape):
+        raise ShapeError(f"{unknown.name} has shape {unknown.shape}, but got {array.shape}.")
+    return np.broadcast_to(array, unknown.shape)
+
+
+def _supports_given_data(
+    unknowns: dict[str, Unknown], observations: list[Observation]
+) -> tuple[dict[str, Support], set[str]]:
+    """Each unknown's support, cut by the values whose own support it bounds; and those terms.
+
+    With y ~ Uniform(0, theta), theta lies above every y: a bound, not a wall to run into.
+    """
+    supports = {name: unknown.support for name, unknown in unknowns.items()}
+    bounded_terms = set()
+    for node in observations:
+        support = node.distribution.support
+        if not (varies(support.lower) or varies(support.upper)) or node.qualifiers:
+            continue
+        sides = [(support.lower, "upper", np.min), (support.upper, "lower", np.max)]
+        moving = [(bound, side, extreme) for bound, side, extreme in sides if varies(bound)]
+        direct = [
+            entry for entry in moving if entry[0].op.name == "variable" and not entry[0].shape
+        ]
+        for bound, side, extreme in direct:
+            supports[bound.name] = tightened(supports[bound.name], **{side: extreme(node.values)})
+            _require_room(node, bound.name, supports[bound.name])
+        plain = type(node.distribution).contains is Distribution.contains
+        if len(direct) == len(moving) and plain:
+            bounded_terms.add(node.name)
+    return supports, bounded_terms
+
+
+def _require_room(node: Observation, name: str, support: Support) -> None:
+    known = settled_part(support)
+    if not known.lower < known.upper:
+        raise ModelError(
+            f"{node.title}: no value of {name!r} within its bounds allows all the observed values."
+        )
