@@ -1,6 +1,6 @@
 """The result types that every method shares."""
 
-from fastinfer.inference.results.check import Check
+from fastinfer.check import Check
 from fastinfer.inference.results.draws import Draws
 from fastinfer.inference.results.grid_marginal import GridMarginal
 from fastinfer.inference.results.marginal import DrawnMarginal, Marginal, MixedMarginal

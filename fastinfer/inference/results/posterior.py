@@ -12,9 +12,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fastinfer.arguments import Array
+from fastinfer.check import Check
 from fastinfer.errors import InputError, unknown_name
 from fastinfer.expr import Expr, as_expr
-from fastinfer.inference.results.check import Check
 from fastinfer.inference.results.draws import Draws
 from fastinfer.inference.results.marginal import (
     DrawnMarginal,
