@@ -1,0 +1,73 @@
+"""Newton and trust-region steps on small dense matrices."""
+
+from libc.stdlib cimport free, malloc
+
+include "dispatch.pxi"
+
+cdef extern from "steps/steps.h" nogil:
+    ctypedef struct fi_newton_figures:
+        double decrement
+        double log_det
+        double least_pivot
+        double resolution
+
+    fi_newton_figures c_newton_step "FI_CHOSEN(fi_newton_step)"(
+        size_t, const double *, const double *, const double *, double *, double *
+    )
+    double c_bounded_step "FI_CHOSEN(fi_bounded_step)"(
+        size_t, const double *, const double *, const double *, double, double, double *, double *
+    )
+    void c_track_scale "FI_CHOSEN(fi_track_scale)"(size_t, const double *, double, double *)
+    double c_scaled_length "FI_CHOSEN(fi_scaled_length)"(size_t, const double *, const double *)
+
+
+cdef int require(bint sizes_agree) except -1:
+    if not sizes_agree:
+        raise ValueError("vectors must have one length, and matrices that many rows and columns")
+    return 0
+
+
+def newton_step(
+    const double[::1] point,
+    const double[::1] gradient,
+    const double[:, ::1] hessian,
+    double[:, ::1] factor,
+    double[::1] step,
+):
+    cdef Py_ssize_t dim = point.shape[0]
+    require(dim == gradient.shape[0] == step.shape[0])
+    require(dim == hessian.shape[0] == hessian.shape[1] == factor.shape[0] == factor.shape[1])
+    cdef fi_newton_figures figures = c_newton_step(
+        dim, &point[0], &gradient[0], &hessian[0, 0], &factor[0, 0], &step[0]
+    )
+    return figures.decrement, figures.log_det, figures.least_pivot, figures.resolution
+
+
+def bounded_step(
+    const double[::1] gradient,
+    const double[:, ::1] hessian,
+    const double[::1] scale,
+    double radius,
+    double slack,
+    double[::1] step,
+):
+    cdef Py_ssize_t dim = gradient.shape[0]
+    require(dim == hessian.shape[0] == hessian.shape[1] == scale.shape[0] == step.shape[0])
+    cdef double *work = <double *> malloc((dim * (dim + 1) + 1) * sizeof(double))
+    if work == NULL:
+        raise MemoryError
+    cdef double gain = c_bounded_step(
+        dim, &gradient[0], &hessian[0, 0], &scale[0], radius, slack, work, &step[0]
+    )
+    free(work)
+    return gain
+
+
+def track_scale(const double[:, ::1] hessian, double memory, double[::1] scale):
+    require(scale.shape[0] == hessian.shape[0] == hessian.shape[1])
+    c_track_scale(scale.shape[0], &hessian[0, 0], memory, &scale[0])
+
+
+def scaled_length(const double[::1] scale, const double[::1] step):
+    require(scale.shape[0] == step.shape[0])
+    return c_scaled_length(scale.shape[0], &scale[0], &step[0])

@@ -1,0 +1,142 @@
+"""Tells a regular maximum from a ridge, a flat top, an endless slope, a pole and a kink.
+
+A small Newton step proves nothing by itself: it also vanishes, in standard errors, on a slope that
+levels off at infinity. The difference is that at a regular maximum the curvature settles.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from fastinfer.arguments import Array
+from fastinfer.inference.peak.objective import Bounds, Objective
+from fastinfer.inference.peak.quadratic import Quadratic
+from fastinfer.inference.peak.result import Peak, Status, diagonal_scale
+
+_NULL_EIGENVALUE = 1e-14  # As a share of the largest, with a unit diagonal.
+
+
+class Trail:
+    """The start of a search, and an `anchor` a little short of its end."""
+
+    def __init__(self, start: Array) -> None:
+        self.start = start
+        self.anchor: Quadratic | None = None
+
+    def add(self, here: Quadratic) -> None:
+        """Keep the first point of the final approach."""
+        if here.decrement < 0.02 and (self.anchor is None or here.value > self.anchor.value + 2e-3):
+            self.anchor = here
+
+
+def is_regular(here: Quadratic, previous: Quadratic | None) -> bool:
+    """Whether the curvature is positive definite beyond rounding, and has stopped changing."""
+    if previous is None or not (here.definite and abs(here.log_det - previous.log_det) < 0.01):
+        return False
+    if here.resolution > 0.1:
+        return False
+    return here.least_pivot > 1e-6 or not _split_null(-here.model)[0].size
+
+
+def describe(here: Quadratic, status: Status, iterations: int, bounds: Bounds | None) -> Peak:
+    """Record the end of a search."""
+    point, dim = here.point, here.point.size
+    factor = here.factor if here.definite and here.held is None else None
+    if status == "converged" and here.decrement < 1e-5:
+        point = point + here.step
+    on_bound = np.zeros(dim, dtype=bool)
+    if bounds is not None:
+        lower, upper = bounds
+        room = np.minimum(point - lower, upper - point)
+        on_bound = room * np.sqrt(np.abs(here.hessian.diagonal())) < 1e-8
+        on_bound &= here.hessian.diagonal() != 0
+        on_bound |= False if here.held is None else here.held
+        point = np.where(on_bound, np.where(point - lower < upper - point, lower, upper), point)
+        status = "bound" if status == "converged" and on_bound.any() else status
+    return Peak(
+        point=point,
+        value=here.value,
+        gradient=here.gradient,
+        curvature=-here.hessian,
+        status=status,
+        factor=factor,
+        decrement=here.decrement,
+        iterations=iterations,
+        on_bound=on_bound,
+        flat_directions=np.empty((dim, 0)),
+        drift=np.zeros(dim),
+    )
+
+
+def diagnose(
+    objective: Objective,
+    here: Quadratic,
+    trail: Trail,
+    iterations: int,
+    bounds: Bounds | None,
+) -> Peak:
+    """Say what a search has reached when it can climb no further."""
+    if here.resolution > 0.1 or np.abs(here.hessian).max() > 1e250 or here.value > 1e100:
+        return describe(here, "unbounded", iterations, bounds)
+    if not here.decrement < 0.02 + 10 * here.resolution:
+        return describe(here, "stalled", iterations, bounds)
+    anchor = trail.anchor or here
+    flat = _flat_directions(_curvature(here), _curvature(anchor))
+    if not flat.size:
+        settled = here.definite and here.decrement < 1e-3 + 10 * here.resolution
+        return describe(here, "converged" if settled else "stalled", iterations, bounds)
+    peak = describe(here, "flat", iterations, bounds)
+    peak.flat_directions = flat
+    if not here.least_pivot > 1e-12:
+        peak.factor = None
+    scale = diagonal_scale(anchor.hessian)
+    for origin in (anchor.point, trail.start):
+        travelled = np.linalg.lstsq(flat * scale[:, None], (here.point - origin) * scale)[0]
+        if _rises_for_ever(objective, here, drift := flat @ travelled, bounds):
+            peak.status, peak.drift = "diverging", drift
+            break
+    return peak
+
+
+def _curvature(here: Quadratic) -> Array:
+    if here.held is None:
+        return -here.hessian
+    return np.where(here.held | here.held[:, None], np.diag(here.held), -here.hessian)
+
+
+def _split_null(curvature: Array) -> tuple[Array, Array]:
+    """Return the directions whose curvature is lost in rounding, and the others, whitened."""
+    scale = diagonal_scale(curvature)
+    values, vectors = np.linalg.eigh(np.clip(curvature / scale / scale[:, None], -1e8, 1e8))
+    null = values <= _NULL_EIGENVALUE * max(values[-1], 1.0)
+    vectors = vectors / scale[:, None]
+    return vectors[:, null], vectors[:, ~null] / np.sqrt(values[~null])
+
+
+def _flat_directions(curvature: Array, earlier: Array) -> Array:
+    """Return directions whose curvature is zero, or has changed twofold on the final approach."""
+    null, others = _split_null(curvature)
+    # With both scaled alike no ratio is huge, so rounding in one cannot swamp the others.
+    earlier, now = others.T @ earlier @ others, np.eye(others.shape[1])
+    scale = np.sqrt(np.abs(earlier.diagonal()) + 1)
+    units = scale * scale[:, None]
+    sums, basis = np.linalg.eigh(np.nan_to_num((earlier + now) / units))
+    basis = basis / np.sqrt(np.maximum(np.abs(sums), 1e-16))
+    shares, vectors = np.linalg.eigh(basis.T @ (now / units) @ basis)
+    changed = others @ ((basis @ vectors[:, np.abs(shares - 0.5) > 1 / 6]) / scale[:, None])
+    return np.hstack([null, changed])
+
+
+def _rises_for_ever(
+    objective: Objective, here: Quadratic, drift: Array, bounds: Bounds | None
+) -> bool:
+    """Whether the objective falls behind the point, but not as far ahead of it."""
+
+    def fall(offset: Array) -> float:
+        point = here.point + offset
+        return here.value - float(objective.logp(np.clip(point, *bounds) if bounds else point))
+
+    for stretch in 1.25 ** np.arange(30):
+        if not (behind := fall(-stretch * drift)) < 1e-3:
+            return not fall(stretch * drift) > min(behind / 20, 0.01)
+    return False

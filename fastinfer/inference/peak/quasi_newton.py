@@ -1,0 +1,134 @@
+"""Limited-memory BFGS, for many unknowns and for objectives with kinks."""
+
+from __future__ import annotations
+
+import math
+from collections import deque
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastinfer.arguments import Array
+
+
+class Ascent(NamedTuple):
+    """The end of an L-BFGS search. `variances` is its rough guess at the inverse curvature."""
+
+    point: Array
+    value: float
+    gradient: Array
+    variances: Array
+    converged: bool
+    iterations: int
+
+
+def lbfgs(
+    value_and_grad: Callable[[Array], tuple[Any, Array]],
+    start: Array,
+    *,
+    variances: Array | None = None,
+    tolerance: float = 1e-6,
+    max_iterations: int = 2000,
+    memory: int = 12,
+) -> Ascent:
+    """Climb by gradients alone, learning each coordinate's units on the way.
+
+    Parameters
+    ----------
+    value_and_grad : callable
+    start : ndarray
+    variances : ndarray, optional
+        A guess at the squared scale of each coordinate.
+    tolerance : float
+        The estimated distance from the top, in standard errors, at which to stop.
+    max_iterations, memory : int
+
+    Examples
+    --------
+    >>> lbfgs(lambda x: (-np.sum((x - 2) ** 2), 4 - 2 * x), np.zeros(2)).point.round(6)
+    array([2., 2.])
+    """
+    point = np.array(start, dtype=np.float64)
+    value, gradient = value_and_grad(point)
+    with np.errstate(all="ignore"):
+        if variances is None:
+            variances = np.full(point.size, 1 / max(float(np.linalg.norm(gradient)), 1e-150))
+        inverse = _InverseCurvature(variances, memory)
+        iteration, close, slope = 0, 0, math.inf
+        while iteration < max_iterations and close < 3:
+            direction = inverse.times(gradient)
+            slope = float(gradient.dot(direction))
+            found = _line_search(value_and_grad, point, float(value), direction, slope)
+            if found is None:
+                break
+            step, value, new_gradient = found
+            inverse.update(step, gradient - new_gradient)
+            point, gradient, iteration = point + step, new_gradient, iteration + 1
+            close = close + 1 if slope < tolerance**2 else 0
+    converged = slope < tolerance**2 + 1e-13 * abs(value)
+    return Ascent(point, float(value), gradient, inverse.diagonal, converged, iteration)
+
+
+class _InverseCurvature:
+    """The latest steps and gradient changes, over a diagonal that is updated too."""
+
+    def __init__(self, diagonal: Array, memory: int) -> None:
+        self.diagonal = diagonal
+        self.pairs: deque[tuple[Array, Array, float]] = deque(maxlen=memory)
+
+    def times(self, vector: Array) -> Array:
+        weights = []
+        for step, change, product in reversed(self.pairs):
+            weights.append(step.dot(vector) / product)
+            vector = vector - weights[-1] * change
+        vector = self.diagonal * vector
+        for step, change, product in self.pairs:
+            vector += (weights.pop() - change.dot(vector) / product) * step
+        return vector
+
+    def update(self, step: Array, change: Array) -> None:
+        product = float(step.dot(change))
+        if not 0 < product < math.inf:
+            return
+        self.pairs.append((step, change, product))
+        # The diagonal of the BFGS update, after rescaling (Gilbert and Lemarechal, 1989).
+        curvature = change.dot(self.diagonal * change) / product / self.diagonal
+        pushed = curvature * step
+        updated = curvature + change * change / product - pushed * pushed / pushed.dot(step)
+        diagonal = 1 / np.maximum(updated, 1e-8 * curvature)
+        if np.isfinite(diagonal).all() and diagonal.all():
+            self.diagonal = diagonal
+
+
+def _line_search(
+    value_and_grad: Callable[[Array], tuple[Any, Array]],
+    point: Array,
+    value: float,
+    direction: Array,
+    slope: float,
+) -> tuple[Array, float, Array] | None:
+    """Bracket a step that meets the weak Wolfe conditions, which also exists beside a kink."""
+    if not 0 < slope < math.inf:
+        return None
+    short, long, size, found = 0.0, math.inf, 1.0, None
+    for _ in range(60):
+        step = size * direction
+        new_value, gradient = value_and_grad(point + step)
+        gain, new_slope = float(new_value) - value, float(gradient.dot(direction))
+        if abs(gain) < 1e-14 * abs(value):  # Lost in rounding, so the slopes must judge.
+            gain = size * (slope + new_slope) / 2
+        if not (gain >= 1e-4 * size * slope and math.isfinite(gain + new_slope)):
+            long = size
+        elif new_slope > 0.9 * slope:
+            short, found = size, (step, new_value, gradient)
+        else:
+            return step, new_value, gradient
+        if long == math.inf:
+            size *= 4
+        elif short:
+            size = (short + long) / 2
+        else:
+            top = slope * size / (2 * (slope * size - gain))
+            size *= min(max(top, 0.1), 0.5) if math.isfinite(top) else 0.1
+    return found
