@@ -34,6 +34,11 @@ def tanh_divisor(z: Real) -> Real:
     return z / (1 - mp.tanh(mp.sqrt(z)) / mp.sqrt(z))
 
 
+def tanh_ratio(z: Real) -> Real:
+    """Return tanh(x) / x, in z = x^2."""
+    return mp.tanh(mp.sqrt(z)) / mp.sqrt(z)
+
+
 def sinpi_ratio(z: Real) -> Real:
     """Return sin(pi x) / x, in z = x^2."""
     return mp.sinpi(mp.sqrt(z)) / mp.sqrt(z)
@@ -103,6 +108,8 @@ PROBLEMS = {
     "EXPM1_TAIL_F": Problem(exp_tail, -HALF_LN2, HALF_LN2, (6, 1), lambda r: r, 24),
     "LOG_TAIL_F": Problem(log_tail, 0, LOG_RANGE, (3, 1), lambda z: z / 2, 24),
     "TANH_DIVISOR_F": Problem(tanh_divisor, 0, 1, (4, 1), lambda z: z / 9, 24),
+    "TANH_RATIO": Problem(tanh_ratio, 0, 19.1, (10, 10), warp=lambda x: x * x),
+    "TANH_RATIO_F": Problem(tanh_ratio, 0, 9.02, (5, 5), bits=24, warp=lambda x: x * x),
     "SINPI_RATIO": Problem(sinpi_ratio, 0, 1 / 16, (7, 1)),
     "COSPI_TAIL": Problem(cospi_tail, 0, 1 / 16, (7, 1), lambda z: z),
     "LGAMMA_RATIO": Problem(lgamma_ratio, 0, STIRLING_FROM - 1, (10, 10)),
@@ -137,8 +144,9 @@ def main() -> None:
         if len(result.denominator) == 1:
             print(declare(name, result.numerator, problem.bits))
         else:
-            print(declare(f"{name}_ABOVE", result.numerator, problem.bits))
-            print(declare(f"{name}_BELOW", result.denominator, problem.bits))
+            stem = name.removesuffix("_F")
+            print(declare(name.replace(stem, f"{stem}_ABOVE"), result.numerator, problem.bits))
+            print(declare(name.replace(stem, f"{stem}_BELOW"), result.denominator, problem.bits))
     print("\n#endif")
 
 

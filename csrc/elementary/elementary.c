@@ -2,7 +2,8 @@
 
 #include "simd/special.h"
 
-#define SHARED_FUNCTIONS(each) each(exp) each(expm1) each(log) each(log1p) each(tanh)
+#define SHARED_FUNCTIONS(each)                                                                     \
+    each(exp) each(expm1) each(log) each(log1p) each(tanh) each(tanh_quick)
 #define SPECIAL_FUNCTIONS(each)                                                                    \
     each(lgamma) each(erf) each(erfc) each(erfcx) each(ndtr) each(log_ndtr) each(ndtri)
 

@@ -1,7 +1,7 @@
 // Elementary functions on vectors, right for NaN, infinities, signed zeros and subnormals.
 //
-//     vf64: vexp   vexpm1   vlog   vlog1p   vtanh   vsincospi_small
-//     vf32: vexpf  vexpm1f  vlogf  vlog1pf  vtanhf
+//     vf64: vexp   vexpm1   vlog   vlog1p   vtanh   vtanh_quick
+//     vf32: vexpf  vexpm1f  vlogf  vlog1pf  vtanhf  vtanh_quickf
 //
 // A lane's result never depends on the other lanes. The logarithms take a slower branch when any
 // lane lies outside their domain, so pad with ones. docs/numerics.md gives the errors.

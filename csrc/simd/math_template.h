@@ -151,6 +151,14 @@ FI_INLINE VECTOR TYPED(vtanh)(VECTOR x) {
     return TYPED(vcopysign)(TYPED(vmin)(SPLAT(1), size) - shortfall, x);
 }
 
+// One rational function: fewer operations than vtanh, for a few ulps. It climbs past 1 where tanh
+// rounds to 1, so clamping makes the ends exact.
+FI_INLINE VECTOR TYPED(vtanh_quick)(VECTOR x) {
+    VECTOR bounded = TYPED(vclamp)(x, -EXP_NEGLIGIBLE, EXP_NEGLIGIBLE), z = bounded * bounded;
+    VECTOR ratio = bounded * POLYNOMIAL(z, TANH_RATIO_ABOVE) / POLYNOMIAL(z, TANH_RATIO_BELOW);
+    return TYPED(vclamp)(ratio, -1, 1);
+}
+
 #undef SPLAT
 #undef FMA
 #undef SELECT

@@ -27,13 +27,16 @@ FI_INLINE vf64 vuniform(vu64 words) {
     return (vf64)(words >> 12 | (vu64)vsplat(1)) - (1 - 0x1p-53);
 }
 
-// Two independent normals from two words (Box and Muller). The angle lies within an eighth of a
-// turn of zero, and its word's two low bits reflect it into one of the four quadrants.
-FI_INLINE void vnormal_pair(vu64 radial, vu64 angular, vf64 *first, vf64 *second) {
-    vf64 radius = vsqrt(-2 * vlog_ordinary(vuniform(radial))), sine, cosine;
-    vsincospi_small(0.5 * vuniform(angular) - 0.25, &sine, &cosine);
-    cosine = (vf64)((vu64)cosine ^ angular << 63);
-    vi64 swap = (vi64)((angular >> 1 & 1) - 1);
+// Box and Muller's normals are a radius times the cosine and the sine of an angle.
+FI_INLINE vf64 vnormal_radius(vu64 words) { return vsqrt(-2 * vlog_ordinary(vuniform(words))); }
+
+// The angle lies within an eighth of a turn of zero, and its word's two low bits reflect it into
+// one of the four quadrants.
+FI_INLINE void vnormal_turn(vf64 radius, vu64 words, vf64 *first, vf64 *second) {
+    vf64 sine, cosine;
+    vsincospi_small((vf64)(words >> 12 | (vu64)vsplat(0.5)) - 0.75 + 0x1p-54, &sine, &cosine);
+    cosine = (vf64)((vu64)cosine ^ words << 63);
+    vi64 swap = (vi64)((words >> 1 & 1) - 1);
     *first = radius * vselect(swap, cosine, sine);
     *second = radius * vselect(swap, sine, cosine);
 }
@@ -63,17 +66,25 @@ static inline void fi_lanes_uniform(fi_lanes *lanes, double *out, size_t count) 
     *lanes = local;
 }
 
+// In three passes, because short loops let the processor overlap more of their turns.
 static inline void fi_lanes_normal(fi_lanes *lanes, double *out, size_t count) {
-    for (size_t at = 0; at < count; at += FI_NORMAL_BLOCK) {
-        vu64 radial[FI_LANE_VECTORS], angular[FI_LANE_VECTORS];
-        fi_lanes_next(lanes, radial);
-        fi_lanes_next(lanes, angular);
-        FI_UNROLL for (int part = 0; part < FI_LANE_VECTORS; part++) {
-            vf64 first, second;
-            vnormal_pair(radial[part], angular[part], &first, &second);
-            vstore(out + at + part * LANES64, first);
-            vstore(out + at + part * LANES64 + FI_STREAM_LANES, second);
-        }
+    enum { STRETCH = 16 * FI_NORMAL_BLOCK };
+    uint64_t words[STRETCH] __attribute__((aligned(64)));
+    for (size_t start = 0; start < count; start += STRETCH) {
+        size_t length = count - start < STRETCH ? count - start : STRETCH;
+        double *to = out + start;
+        fi_lanes_bits(lanes, words, length);
+        for (size_t block = 0; block < length; block += FI_NORMAL_BLOCK)
+            for (size_t at = block; at < block + FI_STREAM_LANES; at += LANES64)
+                vstore(to + at, vnormal_radius(vload_u64(words + at)));
+        for (size_t block = 0; block < length; block += FI_NORMAL_BLOCK)
+            for (size_t at = block; at < block + FI_STREAM_LANES; at += LANES64) {
+                vf64 first, second;
+                vnormal_turn(vload(to + at), vload_u64(words + at + FI_STREAM_LANES), &first,
+                             &second);
+                vstore(to + at, first);
+                vstore(to + at + FI_STREAM_LANES, second);
+            }
     }
 }
 

@@ -10,7 +10,11 @@ cdef extern from "simd/stream.h" nogil:
         FI_STREAM_LANES
         FI_STREAM_WORDS
 
+    ctypedef struct fi_lanes:
+        pass
+
     ctypedef struct fi_stream:
+        fi_lanes lanes
         uint64_t words_left
         uint64_t normals_left
 

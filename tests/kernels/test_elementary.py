@@ -46,6 +46,7 @@ FLOAT64 = {
     "log": (mp.log, 1.4, [even(0.5, 3), spread(-323, 308.2), spread(-15, -1, -1, 1)]),
     "log1p": (mp.log1p, 1.7, [even(-1, 3), spread(-323, 308.2), spread(-15, 0, 1, -1)]),
     "tanh": (mp.tanh, 1.3, [even(-1.5, 1.5), even(-21, 21), spread(-323, 3)]),
+    "tanh_quick": (mp.tanh, 9, [even(-3, 3), even(-45, 45), spread(-323, 3)]),
     "lgamma": (mp.loggamma, 8, [*POSITIVE, spread(-323, 305), spread(-15, -1, -1, 2)]),
     "polygamma0": (mp.digamma, 8, [*POSITIVE, spread(-15, -1, 1, 1.4616321449683622)]),
     "polygamma1": (polygamma(1), 3, POSITIVE),
@@ -64,6 +65,7 @@ FLOAT32 = {
     "log": (1.4, [even(0.5, 3), spread(-44, 38.5)]),
     "log1p": (1.7, [even(-0.999, 3), spread(-45, 38.5), spread(-7, 0, 1, -1)]),
     "tanh": (1.3, [even(-1.5, 1.5), even(-11, 11), spread(-45, 3)]),
+    "tanh_quick": (7, [even(-3, 3), even(-20, 20), spread(-45, 3)]),
 }
 
 
@@ -122,7 +124,7 @@ def test_float64_error(name, count):
 def test_float32_error(name):
     allowed, ranges = FLOAT32[name]
     x = arguments(ranges, 50_000).astype(np.float32)
-    expected = getattr(np, name)(x.astype(np.float64))
+    expected = getattr(np, name.removesuffix("_quick"))(x.astype(np.float64))
     errors = (evaluate(name, x) - expected) / np.spacing(abs(expected).astype(np.float32))
     assert abs(errors).max() < allowed
 
