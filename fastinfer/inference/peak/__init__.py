@@ -2,7 +2,7 @@
 
 from fastinfer.inference.peak.objective import Bounds, FromDerivatives, Objective, Restricted
 from fastinfer.inference.peak.quasi_newton import Ascent, lbfgs
-from fastinfer.inference.peak.result import Peak
+from fastinfer.inference.peak.result import Peak, diagonal_scale
 from fastinfer.inference.peak.search import (
     climb_from_each,
     find_peak,
@@ -19,6 +19,7 @@ __all__ = [
     "Peak",
     "Restricted",
     "climb_from_each",
+    "diagonal_scale",
     "find_peak",
     "find_peaks",
     "lbfgs",

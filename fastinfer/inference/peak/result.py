@@ -13,12 +13,21 @@ from numpy.typing import NDArray
 from fastinfer.arguments import Array
 
 Status: TypeAlias = Literal[
-    "converged", "bound", "flat", "diverging", "unbounded", "stalled", "exhausted", "not finite"
+    "converged",
+    "bound",
+    "corner",
+    "flat",
+    "diverging",
+    "unbounded",
+    "stalled",
+    "exhausted",
+    "not finite",
 ]
 
 _REASONS: dict[Status, str] = {
     "converged": "",
     "bound": "the maximum lies on a bound",
+    "corner": "the maximum is a corner, where the density has no curvature",
     "flat": "the curvature at the maximum is zero in some direction",
     "diverging": "the density keeps rising towards a limit, so it has no finite maximum",
     "unbounded": "the density grows without bound",

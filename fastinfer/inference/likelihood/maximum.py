@@ -1,0 +1,221 @@
+"""The search for the highest proper maximum of a surface, from one start and then from more."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastinfer.arguments import Array
+from fastinfer.inference.likelihood import starts
+from fastinfer.inference.likelihood.kinks import settle_on_kink
+from fastinfer.inference.likelihood.surface import Surface
+from fastinfer.inference.peak import Peak, Restricted, find_peak, lbfgs, newton, scattered_starts
+
+_REGULAR = ("converged", "corner")
+_LEVEL = ("flat", "diverging")
+_FAILED = ("unbounded", "stalled", "exhausted", "not finite")
+
+
+@dataclass
+class Maximum:
+    """The peak that won, the others that were found, and the number of searches made."""
+
+    peak: Peak
+    others: list[Peak] = field(default_factory=list)
+    searches: int = 1
+
+
+def maximize(
+    surface: Surface, start: Array, *, further: int | None, max_iterations: int, staged: bool = True
+) -> Maximum:
+    """Climb from `start`, then from `further` other points: by default as many as seem useful."""
+    search = _Search(surface, start, max_iterations)
+    search.begin(staged=staged and not surface.unimodal)
+    if further is None:
+        settled = surface.unimodal and search.best.status not in _FAILED
+        further = 0 if settled else _affordable_starts(surface, search.best)
+    if further:
+        search.retry_by_other_routes()
+        search.scatter(further)
+        search.restore_signs()
+    search.settle()
+    return Maximum(search.best, [p for p in search.peaks if p is not search.best], search.count)
+
+
+def _affordable_starts(surface: Surface, first: Peak) -> int:
+    """Eight, or fewer when there are so many rows that a lesser peak is rare and a search dear."""
+    work = np.nan_to_num(surface.rows) * surface.dim
+    if surface.dear_hessian or surface.dim > 200:
+        return 2
+    if first.status not in _REGULAR or starts.has_components(surface):
+        return 16 if work < 1e5 else 4
+    return 8 if work < 2e4 else 4 if work < 2e5 else 2
+
+
+class _Search:
+    """The peaks found so far, and the `best` of them."""
+
+    best: Peak
+
+    def __init__(self, surface: Surface, start: Array, max_iterations: int) -> None:
+        self.surface, self.start, self.max_iterations = surface, start, max_iterations
+        self.peaks: list[Peak] = []
+        self.count = 0
+        self.staged = False
+
+    def begin(self, *, staged: bool) -> None:
+        """Make the first search; an error if no point near the start has a finite value."""
+        self.staged = staged
+        point = self._by_stages(self.start) if staged else self.start
+        if staged and (units := self._units()) is not None:
+            self._climb(point, units=units)
+        if not self.peaks:
+            self.count = 1
+            self.best = find_peak(
+                self.surface, self._approach(point), max_iterations=self.max_iterations
+            )
+            self.peaks.append(self.best)
+        self.settle()
+
+    def retry_by_other_routes(self) -> None:
+        """Leave the same start in other ways, since on a rough surface the route matters."""
+        if self.best.converged and self._units() is None:
+            return
+        scaled = self._over(self.start, starts.coordinates_of(self.surface, "scale"))
+        self._climb(scaled if self.staged else self._by_stages(self.start))
+        if (units := self._units()) is not None:
+            rest = ~self.surface.transformed
+            self._climb(self._over(scaled, rest, units=units[rest], tolerance=1e-4))
+        if self.best.status == "diverging":
+            gone = np.abs(self.best.drift) > 0.1 * np.abs(self.best.point - self.start)
+            self._climb(self._over(np.where(gone, self.start, self.best.point), ~gone))
+
+    def scatter(self, count: int) -> None:
+        """Start from other guesses, and from far around the best peak."""
+        surface = self.surface
+        limit = min(self.max_iterations, 100 + 2 * max(peak.iterations for peak in self.peaks))
+        for point in self._further_starts(count):
+            self._climb(point, limit=limit)
+        if self.best.status in _FAILED and not surface.unimodal:
+            self._climb(self.best.point)
+
+    def restore_signs(self) -> None:
+        """Look for a twin of the best peak that has the signs of the start."""
+        flipped = (self.best.point * self.start < 0) & ~self.surface.transformed
+        if self.best.converged and flipped.any() and self._units() is not None:
+            self._climb(np.where(flipped, -self.best.point, self.best.point), limit=30)
+
+    def settle(self) -> None:
+        """Finish a search that may have stopped at a corner."""
+        if self.best.status in ("stalled", "flat", "exhausted"):
+            corner = settle_on_kink(self.surface, self.best)
+            if corner is not None:
+                self.peaks[self.peaks.index(self.best)] = self.best = corner
+
+    def _further_starts(self, count: int) -> Iterator[Array]:
+        surface = self.surface
+        if starts.has_components(surface):
+            guesses = (starts.guessed_start(surface, attempt) for attempt in range(1, count + 1))
+            yield from {guess.tobytes(): guess for guess in guesses}.values()
+            count //= 2
+        elif surface.density.priors:
+            yield surface.initial_point()
+        # Other peaks lie at distances that are fixed in the data's terms, not in standard errors.
+        reach = max(100.0, 4 * float(np.sqrt(np.nan_to_num(surface.rows))))
+        centre = self.best.point if self.best.status in _REGULAR else self.start
+        for point in scattered_starts(self.best, count, reach):
+            offset = point - self.best.point
+            if self.best.status not in _REGULAR:
+                sizes = np.where(centre, np.abs(centre), 1.0)
+                offset = sizes * np.tanh(offset / np.maximum(np.abs(self.best.point), 1.0))
+            yield centre + np.where(surface.transformed, np.clip(offset, -2, 2), offset)
+
+    def _units(self) -> Array | None:
+        """The sizes of the starting values, if every unbounded unknown was given one."""
+        plain = ~self.surface.transformed
+        given = self.surface.model.unknowns
+        named = np.zeros(self.surface.dim, dtype=bool)
+        for name, span in self.surface.slices.items():
+            named[span] = given[name].init is not None
+        if not (plain.any() and self.start[plain].all() and named[plain].any()):
+            return None
+        return np.where(plain, np.abs(self.start), 3.0)
+
+    def _by_stages(self, point: Array) -> Array:
+        """Fit the scales, which frees the search of the data's units; then all but the shapes.
+
+        Until the location is about right, a shape would run off to infinity to explain the misfit.
+        """
+        point = self._over(point, starts.coordinates_of(self.surface, "scale"))
+        shapes = starts.coordinates_of(self.surface, "df", "dispersion")
+        return self._over(point, ~shapes) if shapes.any() else point
+
+    def _over(
+        self, point: Array, free: NDArray[np.bool_], tolerance: float = 0.1, **options: Any
+    ) -> Array:
+        """Roughly maximise over some coordinates, unless that leads nowhere."""
+        if not free.any() or free.all() or self.surface.dear_hessian:
+            return point
+        part = Restricted(self.surface, point, free)
+        peak = newton(part, part.start, tolerance=tolerance, **options)
+        return part.whole(peak.point) if peak.converged else point
+
+    def _approach(self, point: Array) -> Array:
+        if not self.surface.dear_hessian:
+            return point
+        return lbfgs(self.surface.value_and_grad, point, max_iterations=self.max_iterations).point
+
+    def _climb(self, point: Array, units: Array | None = None, limit: int | None = None) -> None:
+        self.count += 1
+        known = [peak for peak in self.peaks if peak.converged]
+        point = self._approach(point)
+        if any(peak.distance(point) < 0.25 for peak in known):
+            return
+        limit = limit or self.max_iterations
+        peak = newton(self.surface, point, units=units, known=known, max_iterations=limit)
+        if peak.status == "not finite" or peak in self.peaks:
+            return
+        if peak.converged and any(other.distance(peak.point) < 0.01 for other in known):
+            return
+        self.peaks.append(peak)
+        if len(self.peaks) == 1 or self._beats(peak, self.best):
+            self.best = peak
+
+    def _beats(self, peak: Peak, best: Peak) -> bool:
+        rise, rounding = peak.value - best.value, best.rounding
+        if "unbounded" in (peak.status, best.status):
+            # A pole at a few rows is spurious. One at every row is an exact fit.
+            exact = abs(rise) > 10 * self.surface.rows
+            spurious = best.status == "unbounded" and peak.status not in _FAILED and not exact
+            return spurious or (exact and rise > 0 and best.status != "unbounded")
+        if best.status in _FAILED:
+            return peak.status not in _FAILED or rise > rounding
+        if peak.status in _REGULAR:
+            if best.status in _REGULAR and abs(rise) <= rounding:
+                return self._strays(peak) < self._strays(best) - 1e-3
+            return rise > rounding
+        if peak.status in _LEVEL and rise > 1e-4 + rounding:
+            return best.status in _LEVEL or self._is_on_bound(peak)
+        return False
+
+    def _strays(self, peak: Peak) -> float:
+        """The distance from the start. Of twin peaks, the nearest keeps the user's labelling."""
+        if self._units() is None:
+            return 0.0
+        plain = ~self.surface.transformed
+        found, start = peak.point[plain], self.start[plain]
+        return float(
+            np.sum(np.abs(found - start) / (np.abs(found) + np.abs(start)))
+            + np.sum(found * start < 0)
+        )
+
+    def _is_on_bound(self, peak: Peak) -> bool:
+        surface, moving = self.surface, np.abs(peak.drift) > 1e-3
+        if peak.status != "diverging" or not surface.transformed[moving].all():
+            return False
+        far = peak.point + 1e6 * np.where(moving, peak.drift, 0.0)
+        return bool(np.isfinite(surface.values(surface.natural, far)).all())
