@@ -1,0 +1,207 @@
+"""What lies beyond a density's first peak: other peaks, and tails that do not fall away."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import TYPE_CHECKING
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from fastinfer import expr
+from fastinfer._kernels import quadrature as kernels
+from fastinfer._kernels import runner
+from fastinfer.arguments import Array
+from fastinfer.inference.integration import tails
+from fastinfer.inference.integration.frames import Frame
+from fastinfer.inference.integration.problem import fit_piece
+from fastinfer.inference.integration.target import Target
+from fastinfer.inference.peak import Peak, find_peak
+
+if TYPE_CHECKING:
+    from fastinfer.model import Density
+
+MAX_PEAKS = 32
+_NEGLIGIBLE = 45.0  # A peak this far below the highest, in log density, is left out.
+_MOST_POLISHED = 3 * MAX_PEAKS
+_QUICK_SECONDS = 0.02
+_THOROUGH_SECONDS = 0.3
+_MAX_CLIMBING_DIM = 200
+_MIXING = {"logaddexp", "logsumexp", "maximum", "max", "sin", "cos"}
+
+_mixes: WeakKeyDictionary[Density, bool] = WeakKeyDictionary()
+
+
+@dataclass
+class Landscape:
+    """The frames of a density's peaks, and what would make integrating over them unsound.
+
+    Attributes
+    ----------
+    frames : list of Frame
+        The peak above the initial point comes first.
+    peaks : list of Peak
+        One for each frame.
+    reasons : list of str
+        Each is enough to fail a check.
+    improper : bool
+        Whether the density fails to fall away in some direction.
+    unreachable : float
+        The share of the mass that lies closer to a bound than floating point can tell.
+    """
+
+    frames: list[Frame] = field(default_factory=list)
+    peaks: list[Peak] = field(default_factory=list)
+    reasons: list[str] = field(default_factory=list)
+    improper: bool = False
+    unreachable: float = 0.0
+
+
+@np.errstate(all="ignore")
+def survey(density: Density, target: Target, peaks: Sequence[Peak] = ()) -> Landscape:
+    """Probe the far tails, and climb from scattered starts to find further peaks.
+
+    `target` gives the density's batches, and `peaks` are any that are known already.
+    """
+    explorer = _Explorer(density, target)
+    first, *others = peaks or [find_peak(density)]
+    explorer.add(first, explorer.frame_of(first))
+    for peak in others:
+        explorer.consider(peak)
+    land = explorer.land
+    direction, land.unreachable = tails.probe(target, land.frames[0], first)
+    if direction is not None:
+        explorer.note_improper(direction)
+    elif density.has_gradient and density.dim <= _MAX_CLIMBING_DIM:
+        explorer.search()
+    return land
+
+
+def _is_mixture(density: Density) -> bool:
+    """Whether the log density has operations that commonly make several peaks."""
+    if density not in _mixes:
+        nodes = [node for node in expr.walk([density.log_density]) if node.varies]
+        logged = [node.args[0] for node in nodes if node.op.name == "log"]
+        _mixes[density] = any(node.op.name in _MIXING for node in nodes) or any(
+            node.op.name in ("sum", "matmul")
+            or (node.op.name == "add" and all(part.varies for part in node.args))
+            for node in logged
+        )
+    return _mixes[density]
+
+
+@lru_cache(maxsize=32)
+def _scatter(count: int, dim: int) -> tuple[Array, Array]:
+    """Return starts in whitened units, from 3 sds out to very many, and starts in plain units."""
+    directions = tails.directions(count, dim)
+    fractions = (np.arange(count)[:, None] + 0.5) / count
+    whitened = directions * 3 * np.exp(2.5 * fractions + 8 * fractions**6)
+    plain = directions[: count // 4] * math.sqrt(dim) * np.geomspace(0.5, 30, count // 4)[:, None]
+    return whitened, plain
+
+
+class _Explorer:
+    def __init__(self, density: Density, target: Target) -> None:
+        self.density, self.target, self.land = density, target, Landscape()
+        self.budget = min(40 + 20 * density.dim, 300)
+        self.step_cost = 3 * target.cost + 2e-7 + 2e-9 * density.dim**2
+        self.polished, self.top = 0, -math.inf
+
+    def frame_of(self, peak: Peak) -> Frame:
+        frame = Frame(peak.point, np.ascontiguousarray(peak.root))
+        return frame if peak.converged else fit_piece(self.target, frame)[0].frame
+
+    def add(self, peak: Peak, frame: Frame) -> None:
+        self.land.peaks.append(peak)
+        self.land.frames.append(frame)
+        self.top = max(self.top, peak.value)
+
+    def is_known(self, point: Array, radius: float) -> bool:
+        return any(frame.holds(point, radius) for frame in self.land.frames)
+
+    def note_improper(self, direction: Array) -> None:
+        self.land.improper = True
+        self.land.reasons.append(tails.describe(direction, self.density.names))
+
+    def climb(self, frame: Frame, starts: Array) -> tuple[Array, Array]:
+        function = self.density.point_function()
+        return runner.run(
+            lambda _, control: kernels.climb(
+                function, frame.centre, frame.factor, starts, self.budget, control
+            ),
+            1,
+            seconds=len(starts) * 20 * self.step_cost,
+            threads=1,
+        )[0]
+
+    def affordable(self, seconds: float, least: int, most: int) -> int:
+        return min(max(int(seconds / (20 * self.step_cost)), least), most)
+
+    def search(self) -> None:
+        """Look round the first peak and, where there is cause, thoroughly round each one."""
+        density, dim, land = self.density, self.density.dim, self.land
+        if density.traced and not _is_mixture(density):
+            most = 2 * dim if density.unimodal else 4 * dim * dim + 4
+            self.search_from(land.frames[0], self.affordable(_QUICK_SECONDS, min(12, most), most))
+            if len(land.frames) == 1:
+                return
+        count = self.affordable(_THOROUGH_SECONDS, 16, 128 * dim * dim)
+        for index, frame in enumerate(land.frames):  # The list grows as peaks are found.
+            if not land.reasons:
+                self.search_from(frame, count if index < 3 else count // 8)
+
+    def search_from(self, frame: Frame, count: int) -> None:
+        whitened, plain = _scatter(count, frame.rank)
+        starts = [whitened, frame.whitened(plain), frame.whitened(-frame.centre[None])]
+        if frame.rank == 1:
+            starts.append(self.bumps(frame, 16 * count))
+        ends, heights = self.climb(frame, np.concatenate(starts))
+        fresh = (heights > self.top - _NEGLIGIBLE) & (np.einsum("ij,ij->i", ends, ends) >= 1)
+        if fresh.any():
+            self.polish(frame.points(ends[fresh].T).T, heights[fresh])
+
+    def bumps(self, frame: Frame, count: int) -> Array:
+        """Return the local maxima of a scan of the line, which a climb could step over."""
+        fractions = np.linspace(-1, 1, count)
+        z = np.sinh(5 * fractions + 6 * fractions**7)
+        heights = self.target.heights(frame.points(z[None]))
+        is_top = (heights[1:-1] > heights[:-2]) & (heights[1:-1] > heights[2:])
+        return np.asarray(z[1:-1][is_top, None])
+
+    def polish(self, points: Array, heights: Array) -> None:
+        """Take each end that no known peak explains to its own peak, highest first."""
+        land, points, seen, failures = self.land, points[np.argsort(-heights)], 0, 0
+        while not land.reasons and self.polished < _MOST_POLISHED and failures < 4:
+            for frame in land.frames[seen:]:
+                points = points[np.linalg.norm(frame.whitened(points), axis=1) > 1]
+            seen = len(land.frames)
+            if not len(points):
+                return
+            self.polished += 1
+            self.consider(find_peak(self.density, points[0], max_iterations=60))
+            points, failures = points[1:], failures + (len(land.frames) == seen)
+
+    def consider(self, peak: Peak) -> None:
+        if peak.value < self.top - _NEGLIGIBLE or self.is_known(peak.point, 0.5):
+            return
+        frame, home = self.frame_of(peak), self.land.frames[0]
+        if not (peak.converged or self.is_summit(frame)):
+            if not self.is_known(peak.point, 10) and peak.value > self.top - 10:
+                self.note_improper(peak.point - home.centre)
+        elif len(self.land.frames) < MAX_PEAKS:
+            self.add(peak, frame)
+        else:
+            self.land.reasons.append(f"the density has more than {MAX_PEAKS} peaks")
+
+    def is_summit(self, frame: Frame) -> bool:
+        """Whether climbs from all sides return to a point, as to a kink and not to a ridge."""
+        outward = frame.whitened(self.land.frames[0].centre)
+        outward *= 3 / np.linalg.norm(outward)
+        starts = np.vstack([outward, -outward, 3 * tails.directions(4, frame.rank)])
+        ends = self.climb(frame, starts)[0]
+        widths = np.abs(frame.factor).max(axis=1)
+        resolved = (widths > 1e-9 * np.abs(frame.centre)).all()
+        return bool(resolved and (np.linalg.norm(ends, axis=1) < 1.5).all())

@@ -1,0 +1,212 @@
+"""One integral in progress: its pieces, the scale of its sums, and what is left of its budget."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastinfer._kernels.functions import BatchFunction
+from fastinfer.arguments import Array
+from fastinfer.errors import InferenceError
+from fastinfer.inference.integration.frames import Frame, Mixture
+from fastinfer.inference.integration.target import Integrand, Target
+
+_EPSILON = float(np.finfo(np.float64).eps)
+_PROBE_RADII = (1.0, 7.0)
+_WIDTHS = 2.0 ** np.arange(-200, 201)
+# A moment diverges if the nodes of tiny weight hold this much of it. They span the outer two thirds
+# of a rule's logarithmic reach, so what lies beyond the rule is about the cube of their share.
+_DIVERGENT_SHARE = 0.3
+# A spread below this fraction of a quantity's size is mostly rounding.
+_LEAST_SPREAD = 1e-6
+
+
+@dataclass
+class Estimate:
+    """An integral and its moments, by one rule.
+
+    `error` bounds that of the log integral, of each mean in sds, and of each sd relative to itself.
+    A mean that does not exist is NaN, and such an sd is infinite.
+    """
+
+    rule: str
+    log_integral: float
+    mean: Array
+    sd: Array
+    error: float = math.inf
+    improper: bool = False
+
+
+class Piece(NamedTuple):
+    """A peak's frame and height, and the lesser fall seven sds out along each axis."""
+
+    frame: Frame
+    height: float
+    falls: Array
+
+
+@cache
+def _probes(rank: int) -> Array:
+    """The centre, then both ends of each axis at each radius."""
+    ends = [sign * radius * np.eye(rank) for radius in _PROBE_RADII for sign in (1, -1)]
+    return np.hstack([np.zeros((rank, 1)), *ends])
+
+
+def _measured_width(target: Target, frame: Frame, axis: int, height: float) -> float:
+    """Return how far along an axis the density has fallen as a normal does in one sd."""
+    steps = np.outer(frame.factor[:, axis], np.concatenate([_WIDTHS, -_WIDTHS]))
+    gentler = target.heights(frame.centre[:, None] + steps).reshape(2, -1).max(axis=0)
+    fallen = height - gentler >= 0.5
+    return float(_WIDTHS[fallen.argmax()]) if fallen.any() else 1.0
+
+
+def fit_piece(target: Target, frame: Frame, *, resize: bool = True) -> tuple[Piece, Array]:
+    """Probe a frame, resizing any axis on which it misleads, as at a kink or a flat top.
+
+    Also returns the quantities at the probes.
+    """
+    values = target.values(frame.points(_probes(frame.rank)))
+    height = float(values[0, 0])
+    if not math.isfinite(height):
+        raise InferenceError(f"The log density is {height} at the centre of integration.")
+    falls = np.fmin(height - values[0, 1:], np.inf).reshape(2, 2, frame.rank)
+    near, far = falls.min(axis=1)
+    misleading = (near > 3) | (falls[0].max(axis=0) < 0.1)
+    if not (resize and misleading.any()):
+        return Piece(frame, height, far), values[1:]
+    widths = np.ones(frame.rank)
+    for axis in np.flatnonzero(misleading):
+        widths[axis] = _measured_width(target, frame, int(axis), height)
+    return fit_piece(target, frame.stretched(widths), resize=False)
+
+
+class Problem:
+    """The state that successive rules share.
+
+    With several peaks the density is split by a partition of unity, and each piece is integrated
+    in the frame of its own peak. `followed` marks the quantities whose moments must converge.
+    """
+
+    def __init__(
+        self,
+        target: Target,
+        frames: Sequence[Frame],
+        rtol: float,
+        budget: int,
+        followed: NDArray[np.bool_] | None = None,
+    ) -> None:
+        self.target, self.rtol, self.budget = target, rtol, budget
+        self.evaluations = 0
+        self.rank = frames[0].rank
+        fitted = [fit_piece(target, frame) for frame in frames]
+        self.pieces = [piece for piece, _ in fitted]
+        self.least_fall = min(float(piece.falls.min()) for piece in self.pieces)
+        masses = [piece.height + piece.frame.log_volume for piece in self.pieces]
+        self.shift = max(masses) + self.rank / 2 * math.log(2 * math.pi)
+        self.mixture = self._partition() if len(frames) > 1 else None
+        main, quantities = fitted[masses.index(max(masses))]
+        self.offsets = np.where(np.isfinite(quantities[:, 0]), quantities[:, 0], 0)
+        changes = abs(quantities[:, 1 : 1 + 2 * self.rank] - self.offsets[:, None])
+        self.scales = 1 / self._usable_spread(np.fmax.reduce(changes, axis=1), self.offsets, 1.0)
+        self.orders = np.full(len(quantities), 2) if followed is None else 2 * followed
+        #: The error that rounding alone causes, which no rule can lower.
+        self.rounding = 4 * _EPSILON * (abs(main.height) + 50)
+
+    @property
+    def left(self) -> int:
+        """How many evaluations the budget still allows."""
+        return self.budget - self.evaluations
+
+    def is_settled(self, estimate: Estimate | None) -> bool:
+        """Whether more work would be wasted."""
+        if estimate is None:
+            return False
+        return estimate.improper or estimate.error <= max(self.rtol, 4 * self.rounding)
+
+    def integrand(self, piece: int, frame: Frame, function: BatchFunction) -> Integrand:
+        """Return one piece in the coordinates of `frame`, with the Jacobian included."""
+        return Integrand(
+            function,
+            frame.centre,
+            frame.factor,
+            self.shift - frame.log_volume,
+            self.offsets,
+            self.scales,
+            self.orders,
+            self.mixture,
+            piece,
+            self.target.batch,
+        )
+
+    def estimate(self, rule: str, sums: Array, loss: float = 0.0) -> Estimate:
+        """Turn a kernel's sums into moments. The error is what the rule left out, `loss` too."""
+        mass = float(sums[0, 0])
+        if not 0 < mass < math.inf:
+            unknown = np.full(len(self.offsets), np.nan)
+            return Estimate(rule, math.nan, unknown, unknown, improper=mass > 0)
+        first, second, far_first, far_second = sums[:, 1:] / mass
+        error, orders = loss / mass + self.rounding, self.orders
+        if not math.isfinite(second.sum()) or far_first.any():
+            shares = np.array([far_first / (far_first + abs(first) + 1), far_second / second])
+            exists = np.where(second == 0, True, shares < _DIVERGENT_SHARE)
+            orders = self.orders = np.minimum(orders, exists[0] * (1 + exists[1]))
+            error += float(np.max(shares, where=orders > [[0], [1]], initial=0)) ** 3
+        mean = self.offsets + first / self.scales
+        sd = np.sqrt(np.maximum(second - first * first, 0)) / self.scales
+        if orders.min(initial=2) < 2:
+            mean[orders < 1] = np.nan
+            sd[orders < 2] = np.where(np.isnan(second[orders < 2]), np.nan, np.inf)
+        return Estimate(rule, self.shift + math.log(mass), mean, sd, error)
+
+    def rescale(self, estimate: Estimate) -> None:
+        """Make later sums come out near 1, so that thresholds and errors are relative."""
+        if math.isfinite(estimate.log_integral):
+            self.shift = estimate.log_integral
+            self.scales = 1 / self._spreads(estimate)
+            self.offsets = np.where(np.isfinite(estimate.mean), estimate.mean, self.offsets)
+
+    def gaps(self, one: Estimate, other: Estimate) -> Array:
+        """Return the differences between two estimates, in the units of an error."""
+        moments = np.array([one.mean - other.mean, one.sd - other.sd]) / self._spreads(one)
+        return np.append(moments[self.orders > [[0], [1]]], one.log_integral - other.log_integral)
+
+    def distance(self, one: Estimate, other: Estimate) -> float:
+        """Return the largest of the gaps."""
+        largest = float(abs(self.gaps(one, other)).max())
+        return math.inf if math.isnan(largest) else largest
+
+    def drop_divergent_moments(self) -> None:
+        """Stop following moments that power-law tails show not to exist.
+
+        A rule would find that out too, but only by visiting the whole of its reach.
+        """
+        direction = np.cos(np.arange(1, self.rank + 1))
+        z = np.outer(direction, [1e20, -1e20, 1e40, -1e40])
+        values = self.target.values(self.pieces[0].frame.points(z))
+        growth = np.log(abs(values[1:, 2:] / values[1:, :2]))
+        mass_growth = values[0, 2:] - values[0, :2] + self.rank * math.log(1e20)
+        for order in (2, 1):
+            total = mass_growth + order * growth
+            diverges = ((total > -1e-6) & (values[0, :2] - self.shift > -1e4)).any(axis=1)
+            self.orders = np.where(diverges, np.minimum(self.orders, order - 1), self.orders)
+
+    def _spreads(self, estimate: Estimate) -> Array:
+        return self._usable_spread(estimate.sd, estimate.mean, 1 / self.scales)
+
+    @staticmethod
+    def _usable_spread(spread: Array, size: Array, default: Array | float) -> Array:
+        floored = np.maximum(spread, _LEAST_SPREAD * abs(size))
+        return np.where((floored > 1e-300) & (floored < np.inf), floored, default)
+
+    def _partition(self) -> Mixture:
+        # Normal kernels split a normal mixture exactly, but hand heavy tails over too abruptly.
+        dof = 1e6 if self.least_fall > 12 else 10.0
+        frames = [piece.frame for piece in self.pieces]
+        heights = np.array([piece.height for piece in self.pieces])
+        return Mixture.on(frames, np.full(len(frames), dof), heights - heights.max())

@@ -1,0 +1,191 @@
+"""Importance sampling of any batch function: adapt a proposal, draw from it, smooth the weights."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fastinfer._kernels import quadrature as kernels
+from fastinfer._kernels.control import Control
+from fastinfer._kernels.functions import BatchFunction
+from fastinfer.arguments import Array
+from fastinfer.errors import InferenceError
+from fastinfer.inference.integration import pareto, proposal
+from fastinfer.inference.integration.frames import Frame, Mixture
+from fastinfer.inference.integration.problem import fit_piece
+from fastinfer.inference.integration.proposal import Component
+from fastinfer.inference.integration.target import Source, Target, as_target
+from fastinfer.seeding import as_generator
+
+_PAIRS_PER_TASK = 512
+_GOOD_EFFICIENCY = 0.8
+_MOST_ROUNDS = 8
+_MOST_CORES = 8
+
+
+class WeightedDraws:
+    """Points with Pareto-smoothed weights. Rows 2i and 2i + 1 are an antithetic pair.
+
+    Attributes
+    ----------
+    points : ndarray, shape (count, dim)
+    log_ratios : ndarray
+        Of the density to the proposal, before smoothing.
+    weights : ndarray
+        Smoothed, and summing to 1.
+    k_hat, ess, log_integral : float
+    """
+
+    def __init__(self, points: Array, log_ratios: Array) -> None:
+        if not (log_ratios > -np.inf).any():
+            raise InferenceError("The density is zero at every importance draw; try fi.sample.")
+        self.points, self.log_ratios = points, log_ratios
+        self.log_weights, self.k_hat = pareto.smooth(log_ratios)
+        top = float(self.log_weights.max())
+        weights = np.exp(self.log_weights - top)
+        self.log_integral = top + math.log(weights.mean())
+        self.weights = weights / weights.sum()
+        self.ess = proposal.effective_size(self.weights)
+
+    def joined(self, other: WeightedDraws) -> WeightedDraws:
+        """Pool with further draws from the same proposal."""
+        paired = slice(len(self.points) // 2 * 2)
+        log_ratios = np.concatenate([self.log_ratios[paired], other.log_ratios])
+        return WeightedDraws(np.concatenate([self.points[paired], other.points]), log_ratios)
+
+    @cached_property
+    def log_integral_error(self) -> float:
+        """The standard error of `log_integral`."""
+        return float(_pair_error(self.weights - 1 / len(self.weights)))
+
+    @np.errstate(all="ignore")
+    def moments(self, values: Array) -> tuple[Array, Array, Array, Array]:
+        """Return the means and sds of columns of `values`, then their standard errors in sds."""
+        weights = self.weights[:, None]
+        values = np.where(weights > 0, values, values[self.weights.argmax()])
+        # Measured from one of the values, a constant has an sd of exactly zero.
+        origin = values[self.weights.argmax()]
+        mean = origin + self.weights @ (values - origin)
+        sd = np.sqrt(self.weights @ (values - mean) ** 2)
+        varies = sd > 1e-13 * abs(mean)
+        u = (values - mean) / np.where(varies, sd, np.inf)
+        return mean, sd, _pair_error(weights * u), _pair_error(weights * (u * u - varies)) / 2
+
+
+def _pair_error(terms: Array) -> Array:
+    """Return the standard error of a sum of centred terms that are independent only pair by pair."""
+    pairs = terms[::2].copy()
+    pairs[: len(terms) // 2] += terms[1::2]
+    return np.asarray(np.sqrt((pairs * pairs).sum(axis=0)))
+
+
+class Sampler:
+    """Draws from a proposal that starts as the Laplace fit and is adapted once."""
+
+    def __init__(self, target: Target, cores: list[Component], rng: Any = None) -> None:
+        self.target, self.cores, self.rng = target, cores, as_generator(rng)
+
+    @classmethod
+    def on_peaks(cls, target: Target, frames: Sequence[Frame], rng: Any = None) -> Sampler:
+        """Start with a component on each peak."""
+        with np.errstate(all="ignore"):
+            pieces = [fit_piece(target, frame)[0] for frame in frames]
+        cores = proposal.laplace_cores([p.frame for p in pieces], [p.height for p in pieces])
+        return cls(target, cores, rng)
+
+    def draw(self, count: int) -> WeightedDraws:
+        """Give each component its share of the draws, and weigh all against the whole mixture."""
+        components, pairs = proposal.with_guards(self.cores), (count + 1) // 2
+        ends = np.round(np.cumsum([each.share for each in components]) * pairs).astype(int)
+        counts = np.diff(ends, prepend=0).tolist()
+        drawn = [
+            (c._replace(share=n / pairs), n) for c, n in zip(components, counts, strict=True) if n
+        ]
+        mixture = _mixture([component for component, _ in drawn])
+        tasks = [
+            (component, min(_PAIRS_PER_TASK, total - start))
+            for component, total in drawn
+            for start in range(0, total, _PAIRS_PER_TASK)
+        ]
+        seeds = self.rng.integers(2**63, size=len(tasks))
+
+        def task(index: int, function: BatchFunction, control: Control) -> tuple[Array, Array]:
+            component, size = tasks[index]
+            z = _antithetic_t(component, size, np.random.default_rng(seeds[index]))
+            integrand = self.target.bare(function, component.frame, mixture)
+            points, log_ratios = kernels.weigh_draws(integrand, z, control)
+            return points.T, log_ratios
+
+        rank = self.cores[0].frame.rank
+        own_cost = 1e-8 * rank + 2e-10 * rank**2 * len(drawn)
+        found = self.target.run(task, len(tasks), count * (1 + own_cost / self.target.cost))
+        points, log_ratios = (np.concatenate(part)[:count] for part in zip(*found, strict=True))
+        return WeightedDraws(np.ascontiguousarray(points), log_ratios)
+
+    @np.errstate(all="ignore")
+    def adapt(self, count: int) -> WeightedDraws | None:
+        """Refit on pilots of `count` draws while that helps, and keep the best proposal.
+
+        Returns the first pilot if the Laplace fit needed no change, since its draws are then valid.
+        """
+        rank, best, best_score, stalls = self.cores[0].frame.rank, self.cores, 0.0, 0
+        for round_ in range(_MOST_ROUNDS):
+            pilot = self.draw(count)
+            score = pilot.ess / count / (1 + 4 * max(pilot.k_hat - 0.5, 0))
+            if score >= _GOOD_EFFICIENCY:
+                return None if round_ else pilot
+            stalls = 0 if score > 1.1 * best_score else stalls + 1
+            if score > best_score:
+                best, best_score = self.cores, score
+            if stalls >= (2 if best_score > 0.5 else 3) or round_ == _MOST_ROUNDS - 1:
+                break
+            weights = proposal.tempered_weights(pilot.log_weights, min(20 + 5 * rank, count / 4))
+            affordable = min(int(pilot.ess / (10 + rank * (rank + 3))), _MOST_CORES)
+            if round_ and affordable > len(self.cores):
+                wanted = min(affordable, len(self.cores) + 3)
+                self.cores = proposal.divided(self.cores, pilot.points, weights, wanted, self.rng)
+            steps = 2 if len(self.cores) == 1 else 6
+            self.cores = proposal.refitted(self.cores, pilot.points, weights, steps)
+        self.cores = best
+        return None
+
+    def sample(self, count: int) -> WeightedDraws:
+        """Adapt, then return `count` draws."""
+        rank = self.cores[0].frame.rank
+        size = 2 * int(min(max(count / 8, 500, 20 * rank), max(2000, 100 * rank), 10_000))
+        pilot = self.adapt(size)
+        if pilot is None or count < 2 * size:
+            return self.draw(count)
+        return pilot.joined(self.draw(count - size))
+
+
+def _mixture(components: Sequence[Component]) -> Mixture:
+    dofs, heights = np.array([(each.dof, each.log_height) for each in components]).T.copy()
+    return Mixture.on([each.frame for each in components], dofs, heights)
+
+
+def _antithetic_t(component: Component, pairs: int, rng: np.random.Generator) -> Array:
+    rank, dof = component.frame.rank, component.dof
+    z = np.empty((rank, pairs, 2))
+    z[..., 0] = rng.standard_normal((rank, pairs)) * np.sqrt(dof / rng.chisquare(dof, pairs))
+    z[..., 1] = -z[..., 0]
+    return z.reshape(rank, 2 * pairs)
+
+
+def sample_importance(
+    function: Source | Target, frames: Sequence[Frame], *, draws: int = 4000, rng: Any = None
+) -> WeightedDraws:
+    """Return weighted draws from the density exp(row 0) of a batch function.
+
+    Examples
+    --------
+    >>> normal = BatchFunction.from_python(lambda x: -((x - 1) ** 2) / 2, 1, 1)
+    >>> sample = sample_importance(normal, [Frame(np.zeros(1), np.eye(1))], rng=0)
+    >>> round(math.exp(2 * sample.log_integral) / math.tau, 1), sample.k_hat < 0.5
+    (1.0, True)
+    """
+    return Sampler.on_peaks(as_target(function), frames, rng).sample(draws)
