@@ -61,7 +61,7 @@ def quadrature(
     model : Model
         With at most 24 unknowns. Past about 6 that depend on each other, expect errors of 1e-4.
     rtol : float
-        The error allowed in the log evidence, in each mean in sds, and in each sd relative to itself.
+        The error allowed in the log evidence, in each mean (in sds) and in each sd (relative).
     rule : str
         "auto" tries the rules from the quickest to the most robust. The others are
         "gauss_hermite", "double_exponential", "gauss_kronrod", "cubature" and "sobol".
@@ -164,7 +164,7 @@ class QuadraturePosterior(Posterior):
         return self.landscape.improper or self._first.improper
 
     def error(self, q: Quantity) -> float:
-        """Return a bound on the error of `mean(q)`, in sds, and on the relative error of `sd(q)`."""
+        """Return a bound on the errors of `mean(q)` and `sd(q)`, in sds."""
         return self._moments(self._resolve(q))[2]
 
     def __getstate__(self) -> dict[str, Any]:

@@ -167,7 +167,7 @@ class _Refinement:
         return True
 
     def _discretisation_error(self) -> float:
-        """Bound the last grid's error by the one before's, with more margin if they converge slowly.
+        """Bound the last grid's error by the one before's, with a margin if they converge slowly.
 
         No step more than doubles the correct digits, so a closer agreement than that is luck.
         """

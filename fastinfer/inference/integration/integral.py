@@ -48,7 +48,7 @@ class Integral:
     mean, sd : ndarray
         A mean that does not exist is NaN, and such an sd is infinite.
     error : float
-        Bounds the error of the log integral, of each mean in sds, and of each sd relative to itself.
+        Bounds the error of the log integral, of each mean (in sds) and of each sd (relative).
     improper : bool
         Whether the mass ran to the end of the rule.
     """

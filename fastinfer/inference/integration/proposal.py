@@ -11,7 +11,7 @@ import numpy as np
 from fastinfer.arguments import Array
 from fastinfer.inference.integration.frames import Frame, log_t_constant
 
-# A tenth of the draws come from wide, heavy-tailed guards, which bound the weights (Hesterberg 1995).
+# Some draws come from wide, heavy-tailed guards, which bound the weights (Hesterberg 1995).
 _GUARD_SHARE = 0.1
 _GUARD_DOF = 3.0
 _DOFS = (1.0, 2.0, 3.0, 5.0, 8.0, 14.0, 25.0, 50.0, 120.0, 400.0)

@@ -75,7 +75,7 @@ def probe(target: Target, frame: Frame, peak: Peak) -> tuple[Array | None, float
 
 
 def _lost(target: Target, frame: Frame, ray: Array, heights: Array, top: float) -> float:
-    """Extrapolate the tail past where an unknown rounds to its bound and the density to infinity."""
+    """Extrapolate the tail past where an unknown rounds to its bound, making the density +inf."""
     radii = np.linspace(0, _RADII[np.argmax(heights == np.inf)], 257)
     fine = target.heights(frame.centre[:, None] + np.outer(ray, radii))
     end = int(np.cumprod(np.isfinite(fine)).sum()) - 1

@@ -77,7 +77,7 @@ class WeightedDraws:
 
 
 def _pair_error(terms: Array) -> Array:
-    """Return the standard error of a sum of centred terms that are independent only pair by pair."""
+    """Return the standard error of a sum of centred terms that are independent only by pairs."""
     pairs = terms[::2].copy()
     pairs[: len(terms) // 2] += terms[1::2]
     return np.asarray(np.sqrt((pairs * pairs).sum(axis=0)))
