@@ -8,7 +8,12 @@ import os
 
 for variable in ("OMP", "OPENBLAS", "MKL", "NUMBA", "RAYON"):
     os.environ[f"{variable}_NUM_THREADS"] = "1"
-os.environ["XLA_FLAGS"] = "--xla_cpu_multi_thread_eigen=false intra_op_parallelism_threads=1"
+# The first two let XLA compile whole loops, which makes small JAX samplers several times faster.
+os.environ["XLA_FLAGS"] = (
+    "--xla_cpu_experimental_ynn_fusion_type= "
+    "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=10000000000 "
+    "--xla_cpu_multi_thread_eigen=false intra_op_parallelism_threads=1"
+)
 
 import pytest  # noqa: E402
 from threadpoolctl import threadpool_limits  # noqa: E402

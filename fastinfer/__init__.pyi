@@ -2,6 +2,8 @@ from . import bayesnet as bayesnet
 from . import cavi as cavi
 from . import dist as dist
 from . import ising as ising
+from .check import Check as Check
+from .diagnostics import diagnose as diagnose
 from .errors import FastinferError as FastinferError
 from .errors import FileAccessError as FileAccessError
 from .errors import FileFormatError as FileFormatError
@@ -35,7 +37,6 @@ from .inference.likelihood import likelihood_ratio_test as likelihood_ratio_test
 from .inference.likelihood import mle as mle
 from .inference.likelihood import posterior_mode as posterior_mode
 from .inference.mcmc import sample as sample
-from .inference.results import Check as Check
 from .inference.results import Posterior as Posterior
 from .inference.simulation import simulate as simulate
 from .inference.variational_fit import variational as variational

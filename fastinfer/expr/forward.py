@@ -1,0 +1,258 @@
+"""Forward-mode differentiation in many directions at once, keeping the structure of regressions.
+
+The tangent of a long vector of rows is held as a sum of terms diag(weights) A J, where A is a data
+matrix, a gather, a column of ones or the identity, and J is the tangent of the few values behind
+it. Elementwise work then touches only the weights, and a sum over rows gives X'WX.
+"""
+
+from typing import Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from fastinfer.arguments import require_memory
+from fastinfer.errors import ShapeError
+from fastinfer.expr.node import Expr, as_expr, constant, variable
+from fastinfer.expr.ops import elementwise as ew
+from fastinfer.expr.ops.gathers import SEGMENT_SUM, TAKE, segment_sum, take
+from fastinfer.expr.ops.products import CONTRACT, PRODUCT, contract, product, swap_last
+from fastinfer.expr.ops.shapes import (
+    BROADCAST,
+    PLACE,
+    SUM,
+    add_all,
+    broadcast,
+    place,
+    reshape,
+    sum_all,
+    zeros,
+)
+from fastinfer.expr.recipe import replace
+from fastinfer.expr.reverse import SeveralResults, dependents, gradient, pull_back
+from fastinfer.expr.simplification import simplify
+from fastinfer.expr.vectorization import vectorize
+
+_FEWEST_ROWS = 16  # Below this, the extra instructions of separate terms cost more than they save.
+
+
+class _Design:
+    """The A J of a term. `values` is the data matrix or the gather's index."""
+
+    def __init__(
+        self, kind: Literal["matrix", "gather", "ones", "identity"], values: Expr, tangent: Expr
+    ):
+        self.kind, self.values, self.tangent = kind, values, tangent
+
+
+class _Rows(NamedTuple):
+    """A tangent as terms: the weights of each design."""
+
+    terms: dict[_Design, Expr]
+
+
+_Tangent: TypeAlias = Expr | _Rows
+
+
+def jacobian(output: Expr, x: Expr, seed: Expr | None = None) -> Expr:
+    """The derivatives of `output` along each column of `seed`, on an extra last axis.
+
+    `seed` has the shape of `x` and an extra last axis. By default it is the identity, so that the
+    columns are the elements of `x`.
+    """
+    if seed is None:
+        require_memory(f"A Jacobian in {x.size:,} unknowns", 8.0 * x.size * (x.size + output.size))
+    elif (seed := as_expr(seed)).shape[:-1] != x.shape or not seed.ndim:
+        raise ShapeError(f"seed must have shape {x.shape} + (columns,), not {seed.shape}.")
+    return _Forward(x, seed).of(output)
+
+
+def hessian(output: Expr, x: Expr) -> Expr:
+    """The second derivatives of a scalar with respect to a vector."""
+    (first,) = simplify(gradient(*simplify([output]), [x]))
+    return jacobian(first, x)
+
+
+class _Forward:
+    """One pass over a graph. A node without an entry in `tangents` has a tangent of zero."""
+
+    def __init__(self, x: Expr, seed: Expr | None):
+        self.identity = None
+        if seed is None:
+            seed = self.identity = as_expr(np.eye(x.size).reshape(*x.shape, x.size))
+        self.x = x
+        self.columns = seed.shape[-1]
+        self.tangents: dict[Expr, _Tangent] = {x: seed}
+        self.designs: dict[Expr, _Design] = {}
+        self.expanded: dict[Expr, Expr] = {}
+
+    def of(self, output: Expr) -> Expr:
+        order, _ = dependents([output], [self.x])
+        readers: dict[Expr, list[Expr]] = {}
+        for node in order:
+            if isinstance(node.args[0].op, SeveralResults):
+                readers.setdefault(node.args[0], []).append(node)
+        for node in order:
+            moving = [position for position, arg in enumerate(node.args) if arg in self.tangents]
+            if moving and node in readers:
+                self._by_transposing(node, readers[node], moving)
+            elif moving:
+                self._push(node, moving)
+        if output in self.tangents:
+            return self._dense(output)
+        return zeros((*output.shape, self.columns))
+
+    def _push(self, node: Expr, moving: list[int]) -> None:
+        op, args = node.op, node.args
+        tangent: _Tangent | None
+        if isinstance(op, ew.Elementwise):
+            tangent = self._elementwise(node, op, moving)
+        elif (tangent := self._new_rows(node, moving)) is not None:
+            pass
+        elif (tangent := self._summed_rows(node, moving)) is not None:
+            pass
+        elif op is PLACE:
+            windows = [(*node.params[1][position], range(self.columns)) for position in moving]
+            parts = [self._dense(args[position]) for position in moving]
+            tangent = place((*node.shape, self.columns), windows, parts)
+        elif op.linear:
+            tangent = self._linear(node, 0) if 0 in moving else None
+        elif op is PRODUCT or op is CONTRACT:
+            tangent = add_all([self._linear(node, position) for position in moving])
+        else:
+            self._by_transposing(node, [node], moving)
+        if tangent is not None:
+            self.tangents[node] = tangent
+
+    def _linear(self, node: Expr, position: int) -> Expr:
+        """The tangent through an operation that is linear in one argument."""
+        args = list(node.args)
+        args[position] = self._dense(args[position])
+        return node.op.vectorize(node, args, [other == position for other in range(len(args))])
+
+    def _by_transposing(self, node: Expr, results: list[Expr], moving: list[int]) -> None:
+        """Get the forward rule from the reverse one, which is linear in its cotangents."""
+        inputs = [variable("input", node.args[position].shape) for position in moving]
+        args = list(node.args)
+        for position, stand_in in zip(moving, inputs, strict=True):
+            args[position] = stand_in
+        copy = Expr(node.op, tuple(args), node.params, node.shape)
+        copies = replace(results, {node: copy})
+        cotangents = [variable("cotangent", result.shape) for result in results]
+        changes = [variable("change", stand_in.shape) for stand_in in inputs]
+        pushed = pull_back(pull_back(copies, cotangents, inputs), changes, cotangents)
+
+        moved = [node.args[position] for position in moving]
+        pushed = vectorize(pushed, dict(zip(changes, map(self._dense, moved), strict=True)))
+        actual = dict(zip([*inputs, *copies], [*moved, *results], strict=True))
+        actual |= {cotangent: zeros(cotangent.shape) for cotangent in cotangents}
+        self.tangents.update(zip(results, replace(pushed, actual), strict=True))
+
+    def _elementwise(self, node: Expr, op: ew.Elementwise, moving: list[int]) -> _Tangent | None:
+        partials = [(node.args[position], op.partial(node, position)) for position in moving]
+        chains = [(arg, partial) for arg, partial in partials if partial is not None]
+        if not chains:
+            return None
+        if not _is_long(node):
+            parts = [op.chain(ew.with_last_axis(p), self._dense(arg)) for arg, p in chains]
+            return broadcast(add_all(parts), (*node.shape, self.columns))
+        terms: dict[_Design, Expr] = {}
+        for arg, partial in chains:
+            for design, weights in self._rows(arg).terms.items():
+                weights = op.chain(partial, weights)
+                terms[design] = terms[design] + weights if design in terms else weights
+        return _Rows(terms)
+
+    def _rows(self, node: Expr) -> _Rows:
+        """The tangent of a long vector, or of a scalar that is broadcast to one, as terms."""
+        tangent = self.tangents[node]
+        if isinstance(tangent, _Rows):
+            return tangent
+        if node not in self.designs:
+            if node.size == 1:
+                self.designs[node] = _Design("ones", node, reshape(tangent, (self.columns,)))
+            else:
+                self.designs[node] = _Design("identity", node, tangent)
+        return _Rows({self.designs[node]: constant(1.0)})
+
+    def _new_rows(self, node: Expr, moving: list[int]) -> _Rows | None:
+        """The single term of a linear predictor."""
+        op, args = node.op, node.args
+        if not _is_long(node):
+            return None
+        if op is BROADCAST:
+            return self._rows(args[0])
+        if op is PRODUCT and moving == [1] and len(args[1]) <= 2 * self.columns:
+            return _Rows({_Design("matrix", args[0], self._dense(args[1])): constant(1.0)})
+        if op is TAKE and moving == [0]:
+            return _Rows({_Design("gather", args[1], self._dense(args[0])): constant(1.0)})
+        return None
+
+    def _summed_rows(self, node: Expr, moving: list[int]) -> Expr | None:
+        """The tangent of a sum over rows, without expanding the rows' own."""
+        rule = {SUM: self._sum, CONTRACT: self._contract, SEGMENT_SUM: self._segment_sum}.get(
+            node.op
+        )
+        if rule is None or moving != [1 if node.op is CONTRACT else 0]:
+            return None
+        rows = node.args[moving[0]]
+        if not isinstance(tangent := self.tangents[rows], _Rows):
+            return None
+        terms = tangent.terms.items()
+        return add_all([rule(node, design, broadcast(w, rows.shape)) for design, w in terms])
+
+    def _sum(self, node: Expr, design: _Design, weights: Expr) -> Expr:
+        if design.kind == "ones":
+            return sum_all(weights) * design.tangent
+        if design.kind == "matrix":
+            weights = contract(design.values, weights)
+        elif design.kind == "gather":
+            weights = segment_sum(weights, design.values, len(design.tangent))
+        return weights if design.tangent is self.identity else contract(weights, design.tangent)
+
+    def _contract(self, node: Expr, design: _Design, weights: Expr) -> Expr:
+        left = node.args[0]
+        if design.kind == "ones":
+            return ew.with_last_axis(contract(left, weights)) * design.tangent
+        if design.kind == "matrix" and left.ndim == 2:
+            block = contract(left, ew.with_last_axis(weights) * design.values)
+        elif design.kind == "gather" and left.ndim == 2:
+            weighted = ew.with_last_axis(weights) * left
+            block = swap_last(segment_sum(weighted, design.values, len(design.tangent)))
+        else:
+            return contract(left, _expand(design, weights))
+        return self._times_tangent(block, design)
+
+    def _segment_sum(self, node: Expr, design: _Design, weights: Expr) -> Expr:
+        index, count = node.args[1], len(node)
+        same_groups = design.kind == "gather" and design.values is index
+        if design.kind == "ones" or (same_groups and len(design.tangent) == count):
+            return ew.with_last_axis(segment_sum(weights, index, count)) * design.tangent
+        if design.kind == "matrix":
+            block = segment_sum(ew.with_last_axis(weights) * design.values, index, count)
+            return self._times_tangent(block, design)
+        return segment_sum(_expand(design, weights), index, count)
+
+    def _times_tangent(self, block: Expr, design: _Design) -> Expr:
+        return block if design.tangent is self.identity else product(block, design.tangent)
+
+    def _dense(self, node: Expr) -> Expr:
+        tangent = self.tangents[node]
+        if not isinstance(tangent, _Rows):
+            return tangent
+        if node not in self.expanded:
+            parts = [_expand(design, weights) for design, weights in tangent.terms.items()]
+            self.expanded[node] = broadcast(add_all(parts), (*node.shape, self.columns))
+        return self.expanded[node]
+
+
+def _is_long(node: Expr) -> bool:
+    return node.ndim == 1 and node.shape[0] >= _FEWEST_ROWS
+
+
+def _expand(design: _Design, weights: Expr) -> Expr:
+    """One term as an array (rows, columns), or as one that broadcasts to it."""
+    rows = design.tangent
+    if design.kind == "matrix":
+        rows = product(design.values, rows)
+    elif design.kind == "gather":
+        rows = take(rows, design.values)
+    return ew.with_last_axis(weights) * rows
