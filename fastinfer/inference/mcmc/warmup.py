@@ -1,0 +1,152 @@
+"""Warm-up: growing windows that each refit the metric, then one that fixes the step size."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from fastinfer.arguments import Array
+from fastinfer.inference.mcmc.chain import RECORD, Mover, Stopped, column, default_step_size
+from fastinfer.inference.mcmc.metric import Metric, leapfrog_seconds, with_structure
+from fastinfer.inference.mcmc.metric_fit import (
+    Misfit,
+    Window,
+    fit_scale,
+    fit_stretches,
+    fit_to_draws,
+    stretch_fit_seconds,
+)
+
+#: A longer window is thinned to this many draws, which bounds warm-up's memory.
+WINDOW_ROWS = 1000
+
+_FINAL_SHARE = 0.1
+_SHARE_BEFORE_SETTLING = 0.15
+_EARLY_ITERATIONS = 25
+_EARLY_DEPTH = 7
+_FEWEST_FOR_STRETCHES = 12
+_ITERATIONS_PAID_PER_FIT = 100
+_DENSE_WALK_LIMIT = 100
+
+
+def warm_up(mover: Mover, iterations: int) -> None:
+    """Make `iterations` transitions, and leave the chain with its metric and step size."""
+    if not iterations:
+        return
+    warmup = _Warmup(mover)
+    final = max(round(_FINAL_SHARE * iterations), min(iterations // 2, 50), 1)
+    # Draws far from the bulk can overflow; a fit that is not finite is passed over.
+    with np.errstate(all="ignore"):
+        if mover.settings.method == "nuts":
+            warmup.adapt_to_gradients(iterations - final, _SHARE_BEFORE_SETTLING * iterations)
+        else:
+            warmup.adapt_to_draws(iterations - final)
+    warmup.fix_step_size(final)
+
+
+def windows(total: int, first: int, growth: float) -> Iterator[tuple[int, int]]:
+    """Yield the start and end of each window. The last absorbs what is too short for another."""
+    start, end = 0, first
+    while start < total:
+        end = total if end * math.sqrt(growth) > total else end
+        yield start, end
+        start, end = end, max(round(end * growth), end + first)
+
+
+class _Warmup:
+    def __init__(self, mover: Mover) -> None:
+        self.mover, self.chain, self.settings = mover, mover.chain, mover.settings
+        self.dim = len(self.chain.position)
+        self.tuning = np.array([self.chain.step_size, self.settings.target_accept, 1.0, 0.0])
+
+    def adapt_to_gradients(self, total: int, fewest: float) -> None:
+        first = _EARLY_ITERATIONS if self.chain.has_shape else 10
+        for start, end in windows(total, first, 2.5):
+            depth = _EARLY_DEPTH if end <= _EARLY_ITERATIONS else None
+            points, gradients, records = self.run(end - start, self.tuning, depth)
+            steps = column(records, "n_steps").sum() / (end - start)
+            gain = self.refit(points, gradients, steps)
+            is_easy = steps < 8 * self.dim**0.25 and not column(records, "diverging").any()
+            if end >= fewest and is_easy and gain < 1:
+                # The metric has settled, so there is nothing left for long trajectories to learn.
+                self.run(total - end, None, max_depth=1)
+                break
+        self.chain.has_shape = True
+
+    def adapt_to_draws(self, total: int) -> None:
+        kind = self.settings.metric
+        dense = kind == "dense" or (kind != "diagonal" and self.dim <= _DENSE_WALK_LIMIT)
+        for start, end in windows(total, 10, 1.5):
+            points = self.run(end - start, self.tuning)[0]
+            if (metric := fit_to_draws(points, self.chain.metric, dense)) is not None:
+                self.adopt(metric, default_step_size("metropolis", self.dim))
+
+    def fix_step_size(self, iterations: int) -> None:
+        steps = column(self.run(iterations, self.tuning)[2], "step_size")
+        settled = np.append(steps[len(steps) // 4 + 1 :], self.tuning[0])
+        self.chain.step_size = math.exp(np.log(settled).mean())
+
+    def run(
+        self, iterations: int, tuning: Array | None, max_depth: int | None = None
+    ) -> tuple[Array, Array, Array]:
+        """Return the points, gradients and records of a window."""
+        thin = max(math.ceil(iterations / WINDOW_ROWS), 1)
+        rows, odd = divmod(iterations, thin)
+        if odd:
+            self.run(odd, tuning, max_depth)
+        (points, gradients), records = np.empty((2, rows, self.dim)), np.empty((rows, len(RECORD)))
+        kept = self.mover.fill(
+            points, records, thin=thin, tuning=tuning, max_depth=max_depth, gradients=gradients
+        )
+        if kept < rows:
+            raise Stopped
+        self.mover.control.advance(rows * (thin - 1))
+        self.chain.step_size = float(self.tuning[0])
+        return points, gradients, records
+
+    def refit(self, points: Array, gradients: Array, steps: float) -> float:
+        """Adopt a metric fitted to these draws if it suits the last third better; say how much."""
+        window = Window.centred(points, gradients)
+        split = 2 * len(points) // 3
+        held_out = window.rows(slice(split, None))
+        current = Misfit.of(self.chain.metric, held_out)
+        if current.divergence < 0.25 and self.chain.has_shape:
+            return 0.0
+        metric = Metric.diagonal(fit_scale(window, self.chain.metric.scale))
+        if training := self.affordable_draws(split, steps):
+            metric = self.with_stretches(metric, window.rows(slice(split)), training, held_out)
+        fitted = Misfit.of(metric, held_out)
+        if fitted.divergence >= current.divergence:
+            return 0.0
+        change = current.force / fitted.force
+        self.adopt(metric, self.tuning[0] * (change if 0 < change < math.inf else 1))
+        return current.divergence - fitted.divergence
+
+    def affordable_draws(self, available: int, steps: float) -> int:
+        """Return how many draws to seek correlations in, so that fitting costs less than moving."""
+        kind = self.settings.metric
+        if kind == "diagonal" or self.dim == 1 or available < _FEWEST_FOR_STRETCHES:
+            return 0
+        step_seconds = leapfrog_seconds(self.settings.gradient_seconds, self.dim)
+        budget = max(_ITERATIONS_PAID_PER_FIT, available) * steps * step_seconds
+        while kind == "auto" and stretch_fit_seconds(available, self.dim) > budget:
+            available = 3 * available // 4
+            if available < _FEWEST_FOR_STRETCHES:
+                return 0
+        return available
+
+    def with_stretches(self, diagonal: Metric, draws: Window, count: int, rest: Window) -> Metric:
+        stride = len(draws.points) // count
+        try:
+            full = fit_stretches(diagonal.scale, draws.rows(slice(0, count * stride, stride)), rest)
+        except np.linalg.LinAlgError:
+            return diagonal
+        noise = 1 / math.sqrt(len(rest.points))
+        return with_structure(full, self.settings.metric, self.settings.gradient_seconds, noise)
+
+    def adopt(self, metric: Metric, step_size: float) -> None:
+        self.chain.metric = metric
+        self.chain.step_size = self.tuning[0] = float(step_size)
+        self.tuning[2] = min(self.tuning[2], 3.0)
