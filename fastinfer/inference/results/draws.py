@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -74,7 +76,16 @@ class Draws:
         generator = np.random.default_rng(self._seed)
         positions = (np.arange(self._count) + generator.random()) / self._count
         chosen = np.searchsorted(np.cumsum(self.weights)[:-1], positions, side="right")
-        return self.flat[generator.permutation(chosen)][np.newaxis]
+        return np.take(self.flat, generator.permutation(chosen), axis=0)[np.newaxis]
+
+    def moved(self, change: Callable[[Array], Array]) -> Draws:
+        """Return the same draws in other coordinates; `change` maps rows of points."""
+        other = copy.copy(self)
+        vars(other).pop("equally_weighted", None)
+        other.flat = change(self.flat)
+        chains = len(self.points) if self.weights is None else 1
+        other.points = other.flat.reshape(chains, -1, other.flat.shape[1])
+        return other
 
     def mean(self, values: Array) -> Array:
         """Average `values`, one per point of `flat`, over their first axis."""

@@ -68,7 +68,7 @@ class GridMarginal(Marginal):
             return t if math.isinf(upper) else upper - np.exp(-t)
         if math.isinf(upper):
             return lower + np.exp(t)
-        return lower + (upper - lower) / (1 + np.exp(-t))
+        return np.asarray(lower + (upper - lower) / (1 + np.exp(-t)))
 
     def _log_stretch(self, x: Array) -> Array:
         """Return log dx/dt, where t is the scale of interpolation."""

@@ -130,8 +130,8 @@ class Posterior(ABC):
         labels = self._labels(q, expression, "")
         found = np.empty(expression.shape, dtype=object)
         for index, label in zip(np.ndindex(expression.shape), labels, strict=True):
-            found[index] = self._marginal(expression[index] if index else expression)
-            found[index].name = label
+            marginal = self._marginal(expression[index] if index else expression)
+            marginal.name, found[index] = label, marginal
         return found.item() if found.size == 1 else found
 
     def predictive_density(self, distribution: Any, values: ArrayLike, *, log: bool = False) -> Any:

@@ -133,9 +133,9 @@ def _cell(value: Any, specification: str | None, spread: Any) -> str:
     if not isinstance(value, float | np.floating):
         return str(value)
     # Four digits would print 2021.34 ± 0.02 and both ends of its interval as the same number.
-    digits = 4
-    if isinstance(spread, float) and 0 < spread < abs(value) < math.inf:
-        digits = min(max(digits, math.ceil(math.log10(abs(value)) - math.log10(spread)) + 2), 12)
-    if 10**digits <= abs(value) < 1e7:
+    digits, size = 4, abs(float(value))
+    if isinstance(spread, float) and 0 < spread < size < math.inf:
+        digits = min(max(digits, math.ceil(math.log10(size) - math.log10(spread)) + 2), 12)
+    if 10**digits <= size < 1e7:
         return f"{value:.0f}"
     return f"{value:#.{digits}g}".rstrip(".")

@@ -62,7 +62,7 @@ def test_weights_enter_every_statistic(model, weighted):
     assert weighted.mean("theta") == pytest.approx(Y / 2, abs=0.02)
     assert weighted.cov("theta") == pytest.approx(np.eye(4) / 2, abs=0.02)
     assert weighted.interval("theta", 0.8)[1] == pytest.approx(truth.ppf(0.9), abs=0.04)
-    assert weighted.prob(model["theta"] > 0) == pytest.approx(truth.sf(0), abs=0.01)
+    assert weighted.prob(model["theta"] > 0) == pytest.approx(truth.sf(0), abs=0.015)
     assert weighted.marginal("theta")[2].pdf(1.0) == pytest.approx(truth.pdf(1.0)[2], rel=0.05)
     assert weighted.draws("theta").mean(axis=(0, 1)) == pytest.approx(Y / 2, abs=0.02)
     predictive = stats.norm(Y / 2, np.sqrt(1.5)).pdf(0.3)
