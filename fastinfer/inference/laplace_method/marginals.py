@@ -1,0 +1,198 @@
+"""Laplace marginal densities (Tierney and Kadane, 1986; Tierney, Kass and Kadane, 1989).
+
+At each value of g the density is maximised over the level set of g, and the directions within that
+set are integrated by Laplace. The maxima form a ridge, which is followed outwards from each mode.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fastinfer.arguments import Array
+from fastinfer.inference.laplace_method.derivatives import Smooth
+from fastinfer.inference.laplace_method.modes import Mode
+from fastinfer.inference.results import GridMarginal, Marginal, MixedMarginal
+
+# In nats below the top: how far a ridge is followed, and how far it must get before breaking off.
+_DEPTH = 30.0
+_LEAST_DEPTH = 9.0
+_MOST_STEPS = 250
+_MOST_CORRECTIONS = 10
+_SETTLED_GAIN = 1e-7
+_FAR_SDS = np.logspace(0, 12, 40)
+
+
+@dataclass(frozen=True)
+class _Station:
+    """The maximum on one level set. Lengths are in the sds of the mode's normal approximation."""
+
+    point: Array
+    value: float  #: g
+    height: float  #: The log density.
+    log_mass: float  #: The log of the marginal mass per unit of length across the level sets.
+    log_density: float  #: The same per unit of g.
+    normal: Array  #: The unit vector across the level set.
+    pull: float  #: The slope of `height` along `normal`.
+    tangent: Array  #: How `point` moves per unit of length along `normal`.
+
+
+def laplace_marginal(modes: Sequence[Mode], g: Smooth, index: int) -> Marginal | None:
+    """Return the marginal of one element of g, or None if a ridge is lost while it has mass."""
+    if modes[0].kind == "missing":
+        return None
+    parts: list[GridMarginal] = []
+    followed: list[list[_Station]] = []
+    for mode in modes:
+        ridge = _Ridge(mode, g, index, mode.log_integral - modes[0].log_integral)
+        if any(ridge.starts_on(stations) for stations in followed):
+            continue
+        stations = ridge.follow()
+        if stations is None:
+            return None
+        followed.append(stations)
+        values = np.array([station.value for station in stations])
+        heights = [station.log_density for station in stations]
+        parts.append(GridMarginal(values, heights, ridge.support(values)))
+    if len(parts) == 1:
+        return parts[0]
+    masses = np.array([part.log_integral for part in parts])
+    return MixedMarginal(parts, np.exp(masses - masses.max()))
+
+
+class _Ridge:
+    """The ridge through one mode, whose integral is exp(`log_share`) times the largest mode's."""
+
+    def __init__(self, mode: Mode, g: Smooth, index: int, log_share: float) -> None:
+        self._mode, self._g, self._index, self._log_share = mode, g, index, log_share
+        self._whiten = mode.whitening
+        self._log_volume = float(np.linalg.slogdet(mode.factor)[1])
+        self._value, self._gradient, _ = g.element(mode.point, index)
+
+    def starts_on(self, stations: list[_Station]) -> bool:
+        """Whether another mode's ridge ran through this mode, and so has counted its mass."""
+        values = [station.value for station in stations]
+        if not values[0] < self._value < values[-1]:
+            return False
+        tracks = np.array([station.point for station in stations]).T
+        crossing = np.array([np.interp(self._value, values, track) for track in tracks])
+        return bool(np.linalg.norm(self._whiten @ (crossing - self._mode.point)) < 1)
+
+    def follow(self) -> list[_Station] | None:
+        """Return the stations in order of g."""
+        start = self._settle(self._mode.point)
+        if start is None:
+            return None
+        below = self._descend(start, -1)
+        above = None if below is None else self._descend(start, +1)
+        if below is None or above is None or len(below) + len(above) < 2:
+            return None
+        return [*reversed(below), start, *above]
+
+    def support(self, values: Array) -> tuple[float, float]:
+        """Return the limits that g approaches far out, or infinities where it has none."""
+        limits = [-math.inf, math.inf]
+        for end, side in enumerate((-1, 1)):
+            slopes = side * self._gradient @ self._mode.factor
+            far = self._g.at(self._mode.steepest_line(slopes, _FAR_SDS))[:, self._index]
+            levelled = far[1:][far[1:] == far[:-1]]
+            if levelled.size and side * (levelled[0] - values[-end]) > 0:
+                limits[end] = levelled[0]
+        return limits[0], limits[1]
+
+    def _descend(self, start: _Station, side: int) -> list[_Station] | None:
+        """Follow one side, in steps short enough for interpolation to be accurate."""
+        stations, depths = [start], [0.0]
+        step, travelled = 0.5, 0.0
+        for _ in range(_MOST_STEPS):
+            here = stations[-1]
+            room = self._room(here, side)
+            if room <= 1e-13 * travelled:
+                return stations[1:]
+            length = room if step > 0.7 * room else step
+            there = self._settle(here.point + side * length * here.tangent)
+            if there is not None and not side * (there.value - here.value) > 0:
+                break
+            allowed = min(0.004 * math.exp(min(max(depths[-1], 0), 20) / 4), 0.3)
+            roughness = math.inf if there is None else self._roughness(here, there) / allowed
+            if there is None or roughness > 4:
+                if (step := length / 2) < 1e-7 * min(travelled + 1e-3, room):
+                    break
+                continue
+            travelled += length
+            beyond = max(min(travelled + 1, self._room(there, side)), 1e-300)
+            stations.append(there)
+            depths.append(start.log_mass - there.log_mass - math.log(beyond) - self._log_share)
+            if depths[-1] > _DEPTH:
+                return stations[1:]
+            growth = min(1.5, max(roughness, 1e-9) ** (-1 / 3))
+            step = min(growth * length, max(0.75, travelled / 3), 8 / (abs(there.pull) + 1e-9))
+        # Past its lowest point an unfinished ridge may be climbing away, as an improper one does.
+        lowest = int(np.argmax(depths))
+        return stations[1 : lowest + 1] if depths[lowest] > _LEAST_DEPTH else None
+
+    def _room(self, station: _Station, side: int) -> float:
+        """Return the length to the bound of the one coordinate that g depends on, if it is one."""
+        (moving,) = np.nonzero(self._gradient)
+        if len(moving) != 1:
+            return math.inf
+        speed = side * station.tangent[moving[0]]
+        bound = self._mode.density.bounds[int(speed > 0)][moving[0]]
+        return float((bound - station.point[moving[0]]) / speed)
+
+    def _roughness(self, here: _Station, there: _Station) -> float:
+        """Return the error of the trapezoid rule for the change in height: zero on a parabola."""
+        across = (here.normal + there.normal) @ (self._whiten @ (there.point - here.point)) / 2
+        return float(abs(there.height - here.height - across * (here.pull + there.pull) / 2))
+
+    def _settle(self, point: Array) -> _Station | None:
+        """Climb by Newton's method within the level set; the grid need not be regular."""
+        factor, (lower, upper) = self._mode.factor, self._mode.density.bounds
+        for _ in range(_MOST_CORRECTIONS):
+            inside = np.minimum(np.maximum(point, lower), upper)
+            if np.linalg.norm(self._whiten @ (inside - point)) > 1e-9:
+                return None
+            height, gradient, hessian = self._mode.density.value_grad_hessian(inside)
+            value, slope, bend = self._g.element(inside, self._index)
+            slope, gradient = slope @ factor, gradient @ factor
+            rate = math.hypot(*slope)
+            if not (0 < rate < math.inf and math.isfinite(height + value)):
+                return None
+            normal = slope / rate
+            pull = float(gradient @ normal)
+            lagrangian = factor.T @ (bend * (pull / rate) - hessian) @ factor
+            solved = _solve_within(lagrangian, gradient - pull * normal, normal)
+            if solved is None:
+                return None
+            step, lean, half_log_det = solved
+            point, gain = inside + factor @ step, float(step @ gradient) / 2
+            if gain < _SETTLED_GAIN:
+                log_mass = height + gain - half_log_det + self._log_volume
+                per_unit, tangent = log_mass - math.log(rate), factor @ (normal - lean)
+                return _Station(point, value, height, log_mass, per_unit, normal, pull, tangent)
+        return None
+
+
+def _solve_within(
+    curvature: Array, gradient: Array, normal: Array
+) -> tuple[Array, Array, float] | None:
+    """Work in the plane at right angles to `normal`, or return None if it holds no maximum.
+
+    Returns Newton's step, how far the maximum falls back as the plane advances, and half the log
+    determinant of the curvature within the plane.
+    """
+    if len(normal) == 1:
+        return np.zeros(1), np.zeros(1), 0.0
+    coupling = curvature @ normal
+    across = coupling @ normal
+    half = np.outer(normal, coupling - (across + 1) / 2 * normal)
+    within = curvature - half - half.T  # The curvature across the plane is replaced by 1.
+    try:
+        half_log_det = float(np.log(np.linalg.cholesky(within).diagonal()).sum())
+        step, lean = np.linalg.solve(within, np.array([gradient, coupling - across * normal]).T).T
+    except np.linalg.LinAlgError:
+        return None
+    return (step, lean, half_log_det) if math.isfinite(half_log_det + step.sum()) else None

@@ -1,0 +1,67 @@
+"""Moments from the moment generating function (Tierney, Kass and Kadane, 1989).
+
+K(s) is the log of the Laplace integral of exp(s g) p. Its derivatives at s = 0 follow in closed
+form from how the mode and the Hessian move with s, so nothing is maximised or differenced.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fastinfer.arguments import Array
+from fastinfer.inference.laplace_method.derivatives import Smooth
+from fastinfer.inference.laplace_method.modes import Mode
+
+_PROBE_SDS = 1.5
+
+
+@dataclass(frozen=True)
+class Cumulants:
+    """K'(0) and K''(0) for each element of a quantity."""
+
+    mean: Array
+    covariance: Array  #: The whole matrix if it was asked for, and otherwise its diagonal.
+    unexplained: Array  #: How far each element strays from its cubic series, within the peak.
+
+
+def cumulants(mode: Mode, g: Smooth, *, matrix: bool = False) -> Cumulants:
+    """Return the first two cumulants of g.
+
+    Where the Hessian of the log density l is -I, and summing over repeated indices,
+
+    K'  = g + (g_ii + g_i l_ijj) / 2
+    K'' = g_i g_i + (g_i g_j (l_ijkk + l_ijm l_mkk) + 2 g_i (g_ij l_jkk + g_ijj) + M_ij M_ij) / 2
+
+    with M_ij = g_ij + l_ijk g_k.
+    """
+
+    def products(left: Array, right: Array) -> Array:
+        return np.asarray(left @ right.T if matrix else np.einsum("ki,ki->k", left, right))
+
+    higher = mode.higher
+    value, jacobian = g.linearised(mode.point)
+    slopes = jacobian @ mode.factor
+    mean = value + slopes @ higher.skew / 2
+    partner = slopes + slopes @ (higher.fourth + higher.third @ higher.skew) / 2
+    covariance = np.zeros((g.size,) * (2 if matrix else 1))
+    unexplained = np.zeros(g.size)
+    for axis, direction in enumerate(np.ascontiguousarray(mode.factor.T)):
+        moved = slopes @ higher.third[axis]
+        if not g.is_affine:
+            second, third = (row @ mode.factor for row in g.jacobian_changes(mode.point, direction))
+            mean += second[:, axis] / 2
+            partner += higher.skew[axis] * second + third
+            moved += second
+            series = (value, slopes[:, axis], second[:, axis] / 2, third[:, axis] / 6)
+            unexplained += _remainder(g, mode.point, direction, np.array(series))
+        covariance += products(moved, moved) / 2
+    covariance += products(partner, slopes)
+    return Cumulants(mean, (covariance + covariance.T) / 2, unexplained)
+
+
+def _remainder(g: Smooth, point: Array, direction: Array, series: Array) -> Array:
+    steps = np.array([[-_PROBE_SDS], [_PROBE_SDS]])
+    gaps = abs(g.at(point + steps * direction) - steps ** np.arange(4) @ series)
+    return np.asarray(np.where(np.isfinite(gaps), gaps, 0).max(axis=0))
