@@ -163,7 +163,8 @@ class _Trajectory:
         return chosen
 
     def subtree(self, state: _State, step: float, size: int) -> tuple[list[_State], _State]:
-        added, proposed = [], state
+        added: list[_State] = []
+        proposed = state
         while len(added) < size and not self.ended:
             state = self.leapfrog(state, step)
             added.append(state)

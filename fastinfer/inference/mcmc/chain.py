@@ -36,7 +36,7 @@ class Settings:
     """What all the chains of a run share. `gradient_seconds` is an estimate, never a timing."""
 
     method: str
-    target_accept: float
+    target_accept: float | None  # None lets each chain's warm-up choose.
     max_depth: int
     metric: str
     thin: int
@@ -51,6 +51,7 @@ class Chain:
     stream: NDArray[np.uint64]
     metric: Metric
     step_size: float
+    target_accept: float
     has_shape: bool = False  # Whether the metric came from the curvature or an earlier warm-up.
 
     def copy(self) -> Chain:
@@ -76,6 +77,11 @@ def depth_limit(max_depth: int) -> int:
 def default_step_size(method: str, dim: int) -> float:
     """Return about the best step size for a standard normal."""
     return float(1.3 * dim**-0.25) if method == "nuts" else 2.38 / math.sqrt(dim)
+
+
+def default_target_accept(method: str, dim: int) -> float:
+    """A random walk does best at 0.44 in one dimension and at 0.234 in many."""
+    return 0.8 if method == "nuts" else 0.234 + 0.206 / dim
 
 
 def transitions_per_iteration(method: str, dim: int) -> int:
@@ -108,7 +114,7 @@ class Mover:
         """
         chain, settings = self.chain, self.settings
         if tuning is None:
-            tuning = np.array([chain.step_size, settings.target_accept, 0.0, 0.0])
+            tuning = np.array([chain.step_size, chain.target_accept, 0.0, 0.0])
         thin *= transitions_per_iteration(settings.method, len(chain.position))
         walk = self.function, chain.metric[:], (chain.position, chain.stream, tuning), thin
         if settings.method == "metropolis":

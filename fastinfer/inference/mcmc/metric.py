@@ -47,7 +47,7 @@ class Metric(NamedTuple):
 
     def dense(self) -> Metric:
         root = self._stretched(np.eye(len(self.scale)), self.stretch)
-        factor = self.scale[:, np.newaxis] * np.linalg.qr(root, mode="r").T
+        factor = self.scale[:, np.newaxis] * np.transpose(np.linalg.qr(root, mode="r"))
         return self._replace(factor=np.ascontiguousarray(factor))
 
     def steps(self, whitened: Array) -> Array:

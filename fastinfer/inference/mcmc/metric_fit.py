@@ -78,7 +78,7 @@ def fit_stretches(scale: Array, training: Window, held_out: Window) -> Metric:
 def stretch_fit_seconds(draws: int, dim: int) -> float:
     """Estimate the time that `fit_stretches` takes to train on this many draws."""
     size = min(2 * draws, dim)
-    return 1e-4 + 2e-7 * size**2 + 6e-10 * size**3 + 1e-9 * draws * dim * size
+    return 3e-4 + 2e-7 * size**2 + 6e-10 * size**3 + 1e-9 * draws * dim * size
 
 
 def fit_to_draws(points: Array, current: Metric, dense: bool) -> Metric | None:
@@ -103,7 +103,7 @@ def _principal_directions(points: Array, gradients: Array) -> Array:
     """Return the eigenvectors, as rows, of the S for which S cov(gradients) S = cov(points)."""
     if 2 * len(points) < points.shape[1]:
         span = np.linalg.qr(np.concatenate([points, gradients]).T)[0]
-        return _principal_directions(points @ span, gradients @ span) @ span.T
+        return np.asarray(_principal_directions(points @ span, gradients @ span) @ span.T)
     root = np.linalg.cholesky(_scatter(gradients))
     squares, vectors = np.linalg.eigh(root.T @ _scatter(points) @ root)
     half = np.linalg.solve(root.T, vectors * np.abs(squares) ** 0.25)

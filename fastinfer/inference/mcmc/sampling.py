@@ -58,8 +58,8 @@ def sample(
     thin : int
         The iterations made for each draw that is kept.
     target_accept : float, optional
-        The mean acceptance at which the step size aims; 0.8 for NUTS. Nearer 1, steps are smaller
-        and divergences rarer.
+        The mean acceptance at which the step size aims. Nearer 1, steps are smaller and divergences
+        rarer. By default NUTS takes 0.8, and raises it if warm-up meets unstable steps.
     max_depth : int
         A trajectory has fewer than ``2**max_depth`` steps.
     metric : {"auto", "diagonal", "low_rank", "dense"}
@@ -108,10 +108,9 @@ def sample(
     if not density.dim:
         raise ModelError("The model's unknowns have no free elements, so there is nothing to draw.")
     require_room(density.dim, chains, draws, warmup)
-    method = _method(density, method)
     settings = Settings(
-        method=method,
-        target_accept=_target_accept(target_accept, method, density.dim),
+        method=_method(density, method),
+        target_accept=None if target_accept is None else fraction("target_accept", target_accept),
         max_depth=depth_limit(max_depth),
         metric=_metric(metric, density.dim),
         thin=whole_number("thin", thin),
@@ -132,13 +131,6 @@ def _method(density: Density, method: str) -> str:
             '(log density, gradient), or use method="metropolis".'
         )
     return method
-
-
-def _target_accept(target_accept: float | None, method: str, dim: int) -> float:
-    if target_accept is not None:
-        return fraction("target_accept", target_accept)
-    # A random walk does best at 0.44 in one dimension and at 0.234 in many.
-    return 0.8 if method == "nuts" else 0.234 + 0.206 / dim
 
 
 def _metric(metric: str, dim: int) -> str:

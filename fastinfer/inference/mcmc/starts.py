@@ -16,7 +16,7 @@ from fastinfer.errors import (
     UnsupportedError,
     unknown_name,
 )
-from fastinfer.inference.mcmc.chain import Chain, Settings, default_step_size
+from fastinfer.inference.mcmc.chain import Chain, Settings, default_step_size, default_target_accept
 from fastinfer.inference.mcmc.metric import DENSE_LIMIT, Metric, leapfrog_seconds, with_structure
 from fastinfer.inference.peak import Peak, find_peaks
 from fastinfer.seeding import Seed, as_generator, new_streams
@@ -43,6 +43,7 @@ def start_chains(
     peaks = _peaks_that_matter(density, points) if _is_worth_climbing(density, settings) else []
     metrics = [_curvature_metric(peak, settings) for peak in peaks]
     step_size = default_step_size(settings.method, density.dim)
+    target = default_target_accept(settings.method, density.dim)
     chains = []
     for index, (point, stream) in enumerate(zip(points, streams, strict=True)):
         if peaks:
@@ -50,7 +51,7 @@ def start_chains(
             point = finder.around(peak) if init is None else point
         else:
             metric = Metric.diagonal(finder.rough_scale(point))
-        chains.append(Chain(point.copy(), stream, metric, step_size, has_shape=bool(peaks)))
+        chains.append(Chain(point.copy(), stream, metric, step_size, target, has_shape=bool(peaks)))
     return chains
 
 

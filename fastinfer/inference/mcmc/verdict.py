@@ -17,10 +17,7 @@ LEAST_ESS = 400
 LEAST_E_BFMI = 0.3
 DRAWS_PER_STRAY_DIVERGENCE = 2000
 
-_NON_CENTRED = (
-    "write a hierarchical prior in non-centred form, mu + tau * z with z ~ Normal(0, 1), "
-    "if there is one"
-)
+_NON_CENTRED = "the non-centred form of any hierarchical prior (mu + tau * z, z standard normal)"
 
 
 def e_bfmi(energy: Array) -> Array:
@@ -111,15 +108,16 @@ class _Evidence:
 
     def geometry(self, divergences: float, least_e_bfmi: float) -> Iterator[str]:
         if divergences > max(self.count // DRAWS_PER_STRAY_DIVERGENCE, 1):
-            tighter = "target_accept=0.99, or " if self.settings.target_accept < 0.99 else ""
+            is_tight = (self.settings.target_accept or 0) >= 0.99
+            tighter = "" if is_tight else "target_accept=0.99, or "
             yield (
                 f"{divergences} transitions diverged{self.place_of_divergences()}, so part of the "
-                f"posterior may be missing: try {tighter}to {_NON_CENTRED}"
+                f"posterior may be missing: try {tighter}{_NON_CENTRED}"
             )
         if least_e_bfmi < LEAST_E_BFMI:
             yield (
                 f"E-BFMI is {least_e_bfmi:.2f}, under {LEAST_E_BFMI}, so the tails are explored "
-                f"slowly: try priors with lighter tails, or to {_NON_CENTRED}"
+                f"slowly: try priors with lighter tails, or {_NON_CENTRED}"
             )
 
     def place_of_divergences(self) -> str:

@@ -29,6 +29,8 @@ _EARLY_DEPTH = 7
 _FEWEST_FOR_STRETCHES = 12
 _ITERATIONS_PAID_PER_FIT = 100
 _DENSE_WALK_LIMIT = 100
+_TIGHTER = {0.8: 0.9, 0.9: 0.95, 0.95: 0.98}
+_BLOWN_UP = 1e-3  # An acceptance that a normal posterior all but never gives.
 
 
 def warm_up(mover: Mover, iterations: int) -> None:
@@ -59,7 +61,8 @@ class _Warmup:
     def __init__(self, mover: Mover) -> None:
         self.mover, self.chain, self.settings = mover, mover.chain, mover.settings
         self.dim = len(self.chain.position)
-        self.tuning = np.array([self.chain.step_size, self.settings.target_accept, 1.0, 0.0])
+        self.chain.target_accept = self.settings.target_accept or self.chain.target_accept
+        self.tuning = np.array([self.chain.step_size, self.chain.target_accept, 1.0, 0.0])
 
     def adapt_to_gradients(self, total: int, fewest: float) -> None:
         first = _EARLY_ITERATIONS if self.chain.has_shape else 10
@@ -68,12 +71,27 @@ class _Warmup:
             points, gradients, records = self.run(end - start, self.tuning, depth)
             steps = column(records, "n_steps").sum() / (end - start)
             gain = self.refit(points, gradients, steps)
-            is_easy = steps < 8 * self.dim**0.25 and not column(records, "diverging").any()
-            if end >= fewest and is_easy and gain < 1:
-                # The metric has settled, so there is nothing left for long trajectories to learn.
-                self.run(total - end, None, max_depth=1)
+            if end < fewest or end <= _EARLY_ITERATIONS:
+                continue
+            settled = records[len(records) // 4 :]
+            is_easy = steps < 8 * self.dim**0.25 and not column(settled, "diverging").any()
+            if end < total and is_easy and gain < 1:
+                # Long trajectories have no more to teach. Single steps probe for instability.
+                probes = self.run(total - end, None, max_depth=1)[2]
+                self.tighten_if_unstable(np.concatenate([settled, probes]))
                 break
+            self.tighten_if_unstable(settled)
         self.chain.has_shape = True
+
+    def tighten_if_unstable(self, records: Array) -> None:
+        """Raise an automatic target acceptance where the curvature outgrows the step size."""
+        old = self.chain.target_accept
+        if self.settings.target_accept is not None or old not in _TIGHTER:
+            return
+        blew_up = old == 0.8 and column(records, "acceptance_rate").min() < _BLOWN_UP
+        if blew_up or column(records, "diverging").any():
+            self.chain.target_accept = self.tuning[1] = _TIGHTER[old]
+            self.adopt(self.chain.metric, self.tuning[0] * 0.75)
 
     def adapt_to_draws(self, total: int) -> None:
         kind = self.settings.metric
@@ -92,7 +110,7 @@ class _Warmup:
         self, iterations: int, tuning: Array | None, max_depth: int | None = None
     ) -> tuple[Array, Array, Array]:
         """Return the points, gradients and records of a window."""
-        thin = max(math.ceil(iterations / WINDOW_ROWS), 1)
+        thin = math.ceil(iterations / WINDOW_ROWS)
         rows, odd = divmod(iterations, thin)
         if odd:
             self.run(odd, tuning, max_depth)
@@ -115,22 +133,26 @@ class _Warmup:
         if current.divergence < 0.25 and self.chain.has_shape:
             return 0.0
         metric = Metric.diagonal(fit_scale(window, self.chain.metric.scale))
-        if training := self.affordable_draws(split, steps):
-            metric = self.with_stretches(metric, window.rows(slice(split)), training, held_out)
         fitted = Misfit.of(metric, held_out)
+        if training := self.affordable_draws(
+            split, steps, min(fitted.divergence, current.divergence)
+        ):
+            metric = self.with_stretches(metric, window.rows(slice(split)), training, held_out)
+            fitted = Misfit.of(metric, held_out)
         if fitted.divergence >= current.divergence:
             return 0.0
         change = current.force / fitted.force
         self.adopt(metric, self.tuning[0] * (change if 0 < change < math.inf else 1))
         return current.divergence - fitted.divergence
 
-    def affordable_draws(self, available: int, steps: float) -> int:
-        """Return how many draws to seek correlations in, so that fitting costs less than moving."""
+    def affordable_draws(self, available: int, steps: float, divergence: float) -> int:
+        """Return how many draws to seek correlations in, given the most that they could save."""
         kind = self.settings.metric
         if kind == "diagonal" or self.dim == 1 or available < _FEWEST_FOR_STRETCHES:
             return 0
         step_seconds = leapfrog_seconds(self.settings.gradient_seconds, self.dim)
-        budget = max(_ITERATIONS_PAID_PER_FIT, available) * steps * step_seconds
+        promise = divergence / 3 if divergence < 12 else 4.0
+        budget = promise * max(_ITERATIONS_PAID_PER_FIT, available) * steps * step_seconds
         while kind == "auto" and stretch_fit_seconds(available, self.dim) > budget:
             available = 3 * available // 4
             if available < _FEWEST_FOR_STRETCHES:
