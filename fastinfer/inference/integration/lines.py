@@ -17,7 +17,7 @@ from fastinfer.arguments import Array
 from fastinfer.inference.integration.grids import log_stretch_slope, stretch
 from fastinfer.inference.results import Marginal
 
-_STENCIL = 8
+_STENCILS = (2, 4, 8)
 _BISECTIONS = 8
 _MOST_CROSSINGS = 1 << 19
 _LEAST_CELL = 1e-16
@@ -43,15 +43,18 @@ class Quantity(NamedTuple):
 def _interpolated(masses: Array, parts: int) -> Array:
     """Return the masses at ``parts + 1`` even steps across each cell, interpolated in logarithms.
 
-    Next to a zero that is impossible, and they are interpolated linearly.
+    Near a zero, or where a polynomial swings wildly, fewer nodes take part.
     """
-    offsets, fractions = np.arange(_STENCIL) - (_STENCIL // 2 - 1), np.linspace(0, 1, parts + 1)
-    basis = np.linalg.solve(np.vander(offsets).T, np.vander(fractions, _STENCIL).T)
-    padded = np.pad(np.log(masses), [(0, 0), (_STENCIL // 2 - 1,) * 2], constant_values=np.nan)
-    curve = np.exp(sliding_window_view(padded, _STENCIL, axis=1) @ basis)
+    fractions, logs = np.linspace(0, 1, parts + 1), np.log(masses)
     left, right = masses[:, :-1, None], masses[:, 1:, None]
-    is_tame = (curve <= 2 * np.maximum(left, right)) & (curve > 0)
-    return np.where(is_tame, curve, left + (right - left) * fractions)
+    found, ceiling = left + (right - left) * fractions, 2 * np.maximum(left, right)
+    for size in _STENCILS:
+        margin = size // 2 - 1
+        basis = np.linalg.solve(np.vander(np.arange(size) - margin).T, np.vander(fractions, size).T)
+        padded = np.pad(logs, [(0, 0), (margin, margin)], constant_values=np.nan)
+        curve = np.exp(sliding_window_view(padded, size, axis=1) @ basis)
+        np.copyto(found, curve, where=(curve > 0) & (curve <= ceiling))
+    return found
 
 
 class _Cells:

@@ -19,6 +19,7 @@ from fastinfer.inference.integration.target import Target
 _SECONDS = 2.0
 _MOST_KEPT = 1_500_000
 _LEAST_TOLERANCE = 3e-7
+_LEAST_CHANCE = 1e-11
 _THRESHOLD = 1e-15
 _CELLS_PER_BUNDLE = 4000
 _MOST_CELLS = 400_000
@@ -77,7 +78,8 @@ class Slicer:
                 differences.append(float(abs(now - before).max()))
                 # One value can agree by luck, so the step before must have been close too.
                 best.error = max(differences[-1], differences[-2] ** 2 if len(at) == 1 else 0)
-                if best.error <= self.tolerance:
+                rarity = min(100 * float(np.minimum(now, 1 - now).min()), 1)
+                if best.error <= max(self.tolerance * rarity, _LEAST_CHANCE):
                     break
             before = now
         return best if len(differences) > 1 else None

@@ -5,8 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastinfer._kernels import elementary
 from fastinfer.arguments import Array
@@ -15,7 +17,7 @@ from fastinfer.inference.integration.target import Target
 from fastinfer.inference.peak import Peak
 
 _RADII = np.array([8, 16, 32, 64, 256, 2e3, 1e5, 1e8, 1e14])
-_LOG_RADII = np.log(_RADII)
+_LOG_STEPS = np.diff(np.log(_RADII))
 _FAR = 2  # A ray must be finite at this position in _RADII, at least, to show anything.
 
 
@@ -34,20 +36,19 @@ def directions(count: int, dim: int) -> Array:
 
 
 def _rays(frame: Frame, peak: Peak) -> Array:
-    """Return steps of about one sd, as columns: a generic one, each coordinate's, and others."""
+    """Return steps of about one sd, as columns: a generic one first, and later each reversed."""
     factor, dim = frame.factor, frame.rank
     if dim == 1:
-        return np.hstack([factor, -factor])
-    spreads = np.sqrt(np.einsum("ij,ij->i", factor, factor))
+        return np.concatenate([factor, -factor], axis=1)
+    covariance = factor @ factor.T
+    spreads = np.sqrt(covariance.diagonal())
     # Each coordinate alone, and with the others following it as the covariance says they do.
-    rays = [factor @ directions(1, dim).T, np.diag(spreads), factor @ factor.T / spreads]
+    parts = [factor @ directions(1, dim).T, np.diag(spreads), covariance / spreads]
     if not peak.converged:
-        rays += (
-            [peak.flat_directions, peak.drift[:, None]]
-            if peak.drift.any()
-            else [peak.flat_directions]
-        )
-    return np.hstack([*rays, *(-ray for ray in rays)])
+        parts += [peak.flat_directions, peak.drift[:, None]]
+    rays = np.concatenate(parts, axis=1)
+    rays = rays if peak.converged else rays[:, rays.any(axis=0)]
+    return np.concatenate([rays, -rays], axis=1)
 
 
 def probe(target: Target, frame: Frame, peak: Peak) -> tuple[Array | None, float]:
@@ -59,28 +60,58 @@ def probe(target: Target, frame: Frame, peak: Peak) -> tuple[Array | None, float
     rays = _rays(frame, peak)
     count = rays.shape[1]
     points = frame.centre[:, None] + (rays[:, :, None] * _RADII).reshape(frame.rank, -1)
-    heights = target.values(points)[0].reshape(count, len(_RADII))
-    masses = heights + _LOG_RADII
-    masses[:: count // 2] += (frame.rank - 1) * _LOG_RADII
-    rises = masses[:, 1:] - masses[:, :-1]
-    # Past 1e9, rounding hides a fall as small as the one that is asked for.
-    suspect, lost = (rises > -1e-3) & (heights[:, 1:] > peak.value - 1e9), 0.0
+    heights = target.values(points)[0].reshape(count, len(_RADII)) - peak.value
+    powers = np.ones((count, 1))
+    powers[:: count // 2] = frame.rank
+    suspect = _fails_to_fall(heights[:, :-1], heights[:, 1:], powers * _LOG_STEPS)
+    lost = 0.0
     for ray in np.flatnonzero(suspect.any(axis=1) | (heights[:, 0] == np.inf)):
-        reached = int(np.cumprod(np.isfinite(heights[ray])).sum()) - 1
-        if reached >= _FAR and suspect[ray, reached - 1]:
+        line = _Line(target, frame.centre, rays[:, ray], peak.value)
+        reached = _last_finite(heights[ray])
+        end = _RADII[min(reached + 1, len(_RADII) - 1)]
+        if reached >= _FAR and suspect[ray, reached - 1] and line.is_level(end, powers[ray, 0]):
             return rays[:, ray], 0.0
-        if (heights[ray] == np.inf).any():
-            lost = max(lost, _lost(target, frame, rays[:, ray], heights[ray], peak.value))
+        if (heights[ray, reached + 1 : reached + 2] == np.inf).any():
+            lost = max(lost, line.lost_mass(end))
     return None, lost
 
 
-def _lost(target: Target, frame: Frame, ray: Array, heights: Array, top: float) -> float:
-    """Extrapolate the tail past where an unknown rounds to its bound, making the density +inf."""
-    radii = np.linspace(0, _RADII[np.argmax(heights == np.inf)], 257)
-    fine = target.heights(frame.centre[:, None] + np.outer(ray, radii))
-    end = int(np.cumprod(np.isfinite(fine)).sum()) - 1
-    fall = (fine[end // 2] - fine[end]) / max(radii[end] - radii[end // 2], 1e-300)
-    return math.exp(min(fine[end] - top, 0)) / fall if fall > 0 else 1.0
+def _fails_to_fall(inner: Array, outer: Array, widening: Array | float) -> NDArray[np.bool_]:
+    # Far below the peak, rounding hides a fall as small as the one that is asked for.
+    return (outer - inner + widening > -1e-3) & (outer > -1e9)
+
+
+def _last_finite(heights: Array) -> int:
+    return int(np.cumprod(np.isfinite(heights)).sum()) - 1
+
+
+class _Line(NamedTuple):
+    target: Target
+    centre: Array
+    ray: Array
+    top: float
+
+    def heights(self, radii: Array) -> Array:
+        return self.target.heights(self.centre[:, None] + np.outer(self.ray, radii)) - self.top
+
+    def is_level(self, end: float, power: float) -> bool:
+        """Whether the mass is still not falling where the density overflows, or else at `end`.
+
+        A coarse step may only have seen it recover from a dip, as it does beside a funnel.
+        """
+        radii = np.geomspace(_RADII[0], end, 4 * int(math.log2(end)))
+        heights = self.heights(radii)
+        last = _last_finite(heights)
+        widening = power * math.log(radii[2] / radii[0])
+        return bool(_fails_to_fall(heights[last - 2], heights[last], widening))
+
+    def lost_mass(self, end: float) -> float:
+        """Extrapolate past where an unknown rounds to its bound, which makes the density +inf."""
+        radii = np.linspace(0, end, 257)
+        heights = self.heights(radii)
+        last = _last_finite(heights)
+        fall = (heights[last // 2] - heights[last]) / (radii[last] - radii[last // 2])
+        return math.exp(min(heights[last], 0)) / fall if fall > 0 else 1.0
 
 
 def describe(direction: Array, names: Sequence[str]) -> str:

@@ -68,7 +68,7 @@ class Target:
         self.function = source if isinstance(source, BatchFunction) else source()
         self._idle = [self.function]
         self.cost = cost + _NODE_SECONDS
-        self.threads = threads if self._make else 1
+        self.threads = runner.thread_count(threads) if self._make else 1
         self.progress = progress
         self.batch = max(8, int(_POLL_SECONDS / self.cost))
 

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastinfer._kernels import quadrature as kernels
 from fastinfer._kernels.control import Control
@@ -35,15 +36,17 @@ class WeightedDraws:
     points : ndarray, shape (count, dim)
     log_ratios : ndarray
         Of the density to the proposal, before smoothing.
+    strata : ndarray of int
+        The component that each point came from.
     weights : ndarray
         Smoothed, and summing to 1.
     k_hat, ess, log_integral : float
     """
 
-    def __init__(self, points: Array, log_ratios: Array) -> None:
+    def __init__(self, points: Array, log_ratios: Array, strata: NDArray[np.intp]) -> None:
         if not (log_ratios > -np.inf).any():
             raise InferenceError("The density is zero at every importance draw; try fi.sample.")
-        self.points, self.log_ratios = points, log_ratios
+        self.points, self.log_ratios, self.strata = points, log_ratios, strata
         self.log_weights, self.k_hat = pareto.smooth(log_ratios)
         top = float(self.log_weights.max())
         weights = np.exp(self.log_weights - top)
@@ -54,13 +57,16 @@ class WeightedDraws:
     def joined(self, other: WeightedDraws) -> WeightedDraws:
         """Pool with further draws from the same proposal."""
         paired = slice(len(self.points) // 2 * 2)
-        log_ratios = np.concatenate([self.log_ratios[paired], other.log_ratios])
-        return WeightedDraws(np.concatenate([self.points[paired], other.points]), log_ratios)
+        return WeightedDraws(
+            np.concatenate([self.points[paired], other.points]),
+            np.concatenate([self.log_ratios[paired], other.log_ratios]),
+            np.concatenate([self.strata[paired], other.strata]),
+        )
 
     @cached_property
     def log_integral_error(self) -> float:
         """The standard error of `log_integral`."""
-        return float(_pair_error(self.weights - 1 / len(self.weights)))
+        return float(self._error_of_sum(self.weights[:, None])[0])
 
     @np.errstate(all="ignore")
     def moments(self, values: Array) -> tuple[Array, Array, Array, Array]:
@@ -73,14 +79,18 @@ class WeightedDraws:
         sd = np.sqrt(self.weights @ (values - mean) ** 2)
         varies = sd > 1e-13 * abs(mean)
         u = (values - mean) / np.where(varies, sd, np.inf)
-        return mean, sd, _pair_error(weights * u), _pair_error(weights * (u * u - varies)) / 2
+        mean_error = self._error_of_sum(weights * u)
+        return mean, sd, mean_error, self._error_of_sum(weights * (u * u - varies)) / 2
 
-
-def _pair_error(terms: Array) -> Array:
-    """Return the standard error of a sum of centred terms that are independent only by pairs."""
-    pairs = terms[::2].copy()
-    pairs[: len(terms) // 2] += terms[1::2]
-    return np.asarray(np.sqrt((pairs * pairs).sum(axis=0)))
+    def _error_of_sum(self, terms: Array) -> Array:
+        """Return the standard error of each column's sum. Pairs vary about their stratum's mean."""
+        count = len(terms) // 2 * 2
+        pairs, strata = terms[:count:2] + terms[1:count:2], self.strata[:count:2]
+        variance = np.zeros(terms.shape[1])
+        for stratum, size in enumerate(np.bincount(strata)):
+            own = pairs[strata == stratum]
+            variance += size * own.var(axis=0, ddof=1) if size > 1 else (own * own).sum(axis=0)
+        return np.sqrt(variance)
 
 
 class Sampler:
@@ -124,7 +134,8 @@ class Sampler:
         own_cost = 1e-8 * rank + 2e-10 * rank**2 * len(drawn)
         found = self.target.run(task, len(tasks), count * (1 + own_cost / self.target.cost))
         points, log_ratios = (np.concatenate(part)[:count] for part in zip(*found, strict=True))
-        return WeightedDraws(np.ascontiguousarray(points), log_ratios)
+        strata = np.repeat(np.arange(len(counts)), 2 * np.array(counts))[:count]
+        return WeightedDraws(np.ascontiguousarray(points), log_ratios, strata)
 
     @np.errstate(all="ignore")
     def adapt(self, count: int) -> WeightedDraws | None:

@@ -1,4 +1,3 @@
-import math
 import pickle
 
 import numpy as np
@@ -50,8 +49,8 @@ def test_standard_errors_are_calibrated():
 def test_reference_posteriors(shared_data, name):
     post = fi.importance(reference_posteriors.model(shared_data, name), 10_000, rng=0)
     for label, known in reference_posteriors.reference(shared_data, name).items():
-        allowed = 5 * math.hypot(post.mcse(label), known.get("mcse_mean") or 0) + 1e-6
-        assert post.mean(label) == pytest.approx(known["mean"], abs=allowed)
+        allowed = 5 * np.hypot(post.mcse(label), known["mcse_mean"])
+        assert np.all(abs(post.mean(label) - known["mean"]) <= allowed)
         assert post.sd(label) == pytest.approx(known["sd"], rel=0.06)
 
 

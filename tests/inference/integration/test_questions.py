@@ -61,7 +61,9 @@ def test_a_marginal_outside_its_support():
     marginal = fi.quadrature(m).marginal("x")
     np.testing.assert_allclose(marginal.cdf([-np.inf, -1, 2, np.inf, np.nan]), [0, 0, 1, 1, np.nan])
     assert marginal.pdf([-1, 2]).tolist() == [0, 0]
-    assert (marginal.mean(), marginal.sd(), marginal.mode()) == pytest.approx((0.4, 0.2, 1 / 3), 1e-3)
+    assert (marginal.mean(), marginal.sd(), marginal.mode()) == pytest.approx(
+        (0.4, 0.2, 1 / 3), 1e-3
+    )
 
 
 def test_marginals_of_a_funnel_shaped_posterior(six_rows):
