@@ -13,7 +13,7 @@ from fastinfer.distributions.discrete import (
 )
 from fastinfer.distributions.gamma import ChiSquared, Gamma, InverseGamma
 from fastinfer.distributions.mixtures import HiddenMarkov, Mixture, ZeroInflated
-from fastinfer.distributions.multivariate import LKJCholesky, MultivariateNormal
+from fastinfer.distributions.multivariate import AutoRegressive, LKJCholesky, MultivariateNormal
 from fastinfer.distributions.positive import (
     Beta,
     Exponential,
@@ -32,7 +32,7 @@ from fastinfer.distributions.real import (
     StudentT,
     Uniform,
 )
-from fastinfer.distributions.restricted import Truncated
+from fastinfer.distributions.restricted import Flat, Truncated
 from fastinfer.distributions.support import (
     COUNTS,
     INTEGERS,
@@ -52,6 +52,7 @@ __all__ = [
     "PROBABILITY",
     "REAL",
     "UNIT_INTERVAL",
+    "AutoRegressive",
     "Bernoulli",
     "Beta",
     "BetaBinomial",
@@ -63,6 +64,7 @@ __all__ = [
     "DiscreteUniform",
     "Distribution",
     "Exponential",
+    "Flat",
     "Gamma",
     "Geometric",
     "Gumbel",

@@ -113,6 +113,10 @@ class Distribution:
         """A central value at which a search may start, if one is known."""
         return None
 
+    def standardized(self) -> tuple[Distribution, Callable[[Operand], Operand]] | None:
+        """The same law without location and scale, and the map that restores them, if any."""
+        return None
+
     def joint_conditions(self) -> list[tuple[str, Operand]]:
         """What the parameters must satisfy together, each in words and as a test."""
         return []

@@ -1,6 +1,8 @@
-"""The multivariate normal, and the LKJ prior for its correlations."""
+"""Normal vectors and series, and the LKJ prior for their correlations."""
 
 from __future__ import annotations
+
+from collections.abc import Callable
 
 import numpy as np
 
@@ -15,8 +17,10 @@ from fastinfer.distributions.operands import (
     as_operand,
     broadcast,
     shape_of,
+    shifted,
 )
-from fastinfer.distributions.support import MATRIX, POSITIVE, VECTOR, Support
+from fastinfer.distributions.real import Normal
+from fastinfer.distributions.support import MATRIX, POSITIVE, REAL, VECTOR, Support
 from fastinfer.errors import InputError, ShapeError
 from fastinfer.expr import math as special
 
@@ -96,6 +100,15 @@ class MultivariateNormal(Distribution):
         mixed = noise @ factor.T if factor.ndim == 2 else (factor @ noise[..., None])[..., 0]
         return np.asarray(mixed + self.loc)
 
+    def standardized(self) -> tuple[Distribution, Callable[[Operand], Operand]]:
+        def restore(z: Operand) -> Operand:
+            factor = self._factor * np.tri(self.event_shape[0])
+            batched = len(shape_of(factor)) > 2
+            mixed = np.sum(factor * z[..., None, :], axis=-1) if batched else z @ factor.T
+            return shifted(mixed, self.loc)
+
+        return Normal(), restore
+
     def typical(self) -> Operand:
         return self.loc
 
@@ -123,6 +136,60 @@ def _is_covariance(matrix: Array, diagonal: Array) -> bool:
     scales = np.sqrt(diagonal)
     asymmetry = np.abs(matrix - np.swapaxes(matrix, -1, -2))
     return bool(np.all(asymmetry <= 1e-6 * scales[..., None] * scales[..., None, :]))
+
+
+class AutoRegressive(Distribution):
+    """A stationary AR(1) series along the last axis.
+
+    x[t] - loc = rho * (x[t - 1] - loc) + scale * noise, and x[0] has the stationary standard
+    deviation, scale / sqrt(1 - rho**2). As a random effect it gives a banded system, so that time
+    and memory are linear in its length.
+
+    Examples
+    --------
+    >>> AutoRegressive(0.9, 1.0).sample((3, 100), rng=0).shape
+    (3, 100)
+    """
+
+    domains = {"rho": Support(-1.0, 1.0), "scale": POSITIVE, "loc": REAL}
+    support = VECTOR
+    rho: Operand
+    scale: Operand
+    loc: Operand
+
+    def __init__(self, rho: Operand, scale: Operand = 1.0, loc: Operand = 0.0) -> None:
+        self._store(rho=rho, scale=scale, loc=loc)
+        if shape_of(self.rho)[-1:] not in {(), (1,)} or shape_of(self.scale)[-1:] not in {(), (1,)}:
+            raise ShapeError(
+                "AutoRegressive: rho and scale cannot change along the series. For one value per "
+                "series, add a last axis with [:, None]."
+            )
+
+    def log_density(self, x: Operand) -> Operand:
+        centred, kept = (x - self.loc) / self.scale, (1 - self.rho) * (1 + self.rho)
+        first = 0.5 * np.log(kept) - 0.5 * kept * np.square(centred[..., :1])
+        steps = -0.5 * np.square(centred[..., 1:] - self.rho * centred[..., :-1])
+        constant = shape_of(centred)[-1] * (np.log(self.scale) + LOG_SQRT_2PI)
+        total = np.sum(first - constant, axis=-1)
+        return total + np.sum(steps, axis=-1) if shape_of(centred)[-1] > 1 else total
+
+    def draw(self, shape: Shape, rng: np.random.Generator) -> Array:
+        if not shape:
+            raise ShapeError("AutoRegressive.sample needs a size, whose last axis is the length.")
+        series = variates.normal(rng, shape) * self.scale
+        series[..., :1] /= np.sqrt((1 - self.rho) * (1 + self.rho))
+        # Each pass doubles the number of past shocks that every value has taken in.
+        reach, weight = 1, self.rho
+        while reach < shape[-1]:
+            series[..., reach:] += weight * series[..., :-reach]
+            reach, weight = 2 * reach, weight * weight
+        return np.asarray(series + self.loc)
+
+    def standardized(self) -> tuple[Distribution, Callable[[Operand], Operand]]:
+        return AutoRegressive(self.rho), lambda z: shifted(self.scale * z, self.loc)
+
+    def typical(self) -> Operand:
+        return self.loc
 
 
 class LKJCholesky(Distribution):

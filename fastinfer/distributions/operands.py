@@ -102,6 +102,11 @@ def choose(condition: Operand, if_true: Operand, if_false: Operand) -> Operand:
     return np.where(condition, if_true, if_false)
 
 
+def shifted(value: Operand, shift: Operand) -> Operand:
+    """value + shift, with no trace of a shift of 0."""
+    return value if is_number(shift, 0.0) else value + shift
+
+
 def times_log(factor: Operand, x: Operand) -> Operand:
     """Factor * log(x), where 0 log 0 is 0; a plain product if it can be, for the simplifier."""
     if varies(factor) or (not isinstance(factor, Expr) and np.all(factor != 0)):

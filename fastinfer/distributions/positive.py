@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -16,10 +17,11 @@ from fastinfer.distributions.operands import (
     Operand,
     Shape,
     log_complement,
+    shifted,
     times_log,
     times_log1m,
 )
-from fastinfer.distributions.real import log_one_minus_exp_of_exp, stretched
+from fastinfer.distributions.real import Normal, log_one_minus_exp_of_exp, stretched
 from fastinfer.distributions.support import NONNEGATIVE, POSITIVE, REAL, UNIT_INTERVAL, Support
 from fastinfer.expr import math as special
 
@@ -180,6 +182,9 @@ class LogNormal(Distribution):
 
     def draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         return np.exp(stretched(variates.normal(rng, shape), self.scale, self.loc))
+
+    def standardized(self) -> tuple[Distribution, Callable[[Operand], Operand]]:
+        return Normal(), lambda z: np.exp(shifted(self.scale * z, self.loc))
 
     def typical(self) -> Operand:
         return np.exp(self.loc)

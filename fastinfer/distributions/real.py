@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -16,6 +18,7 @@ from fastinfer.distributions.operands import (
     Operand,
     Shape,
     log_complement,
+    shifted,
 )
 from fastinfer.distributions.support import POSITIVE, REAL, Support
 from fastinfer.expr import math as special
@@ -61,6 +64,11 @@ class LocationScale(Distribution):
 
     def quantile(self, p: Operand) -> Operand:
         return self.loc + self.scale * self._standard_quantile(p)
+
+    def standardized(self) -> tuple[Distribution, Callable[[Operand], Operand]]:
+        standard = copy.copy(self)
+        standard._store(loc=0.0, scale=1.0)
+        return standard, lambda z: shifted(self.scale * z, self.loc)
 
     def typical(self) -> Operand:
         return self.loc

@@ -30,7 +30,13 @@ _MOST_REJECTION_ROUNDS = 10_000
 
 
 class Flat(Distribution):
-    """Density 1 between `lower` and `upper`: what an unknown without a prior has."""
+    """Density 1 between `lower` and `upper`: what an unknown without a prior has.
+
+    Examples
+    --------
+    >>> Flat(lower=0).logpdf([-1, 1e9])
+    array([-inf,   0.])
+    """
 
     lower: Operand
     upper: Operand

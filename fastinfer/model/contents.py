@@ -58,7 +58,7 @@ class Contents:
     @property
     def derived_names(self) -> tuple[str, ...]:
         """The names of the derived quantities."""
-        return tuple(self._of_kind(Derived))
+        return tuple(name for name, node in self._of_kind(Derived).items() if node.shown)
 
     @property
     def observed_names(self) -> tuple[str, ...]:
@@ -119,7 +119,7 @@ class Contents:
     def _names_by_expression(self) -> dict[Expr, str]:
         named: dict[Expr, str] = {}
         for name, node in self.nodes.items():
-            if not isinstance(node, Factor):
+            if not isinstance(node, Factor) and getattr(node, "shown", True):
                 named.setdefault(node.expression, name)
         return named
 

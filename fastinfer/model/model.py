@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 from fastinfer import expr
@@ -11,9 +11,10 @@ from fastinfer.arguments import choice, float_array
 from fastinfer.distributions import Distribution
 from fastinfer.distributions.base import require_distribution
 from fastinfer.distributions.operands import Operand, as_operand
-from fastinfer.errors import InputTypeError, ModelError
+from fastinfer.errors import InputTypeError, ModelError, unknown_name
 from fastinfer.expr import Expr
 from fastinfer.model import replacement, unknowns, validation
+from fastinfer.model.columns import named_columns
 from fastinfer.model.contents import Contents
 from fastinfer.model.density import Density
 from fastinfer.model.nodes import Data, Derived, Factor, Node, Observation
@@ -219,12 +220,24 @@ class Model(Contents):
 
     # Related models.
 
-    def with_data(self, /, **values: Any) -> Self:
+    def with_data(self, frame: Any = None, /, **values: Any) -> Self:
         """A model with other data, of another length too, that reuses the compiled work.
 
         A name is that of data, an index, an observation or a plate. Labels that an index has not
-        seen are appended to its plate, on which the old ones keep their positions.
+        seen are appended to its plate, on which the old ones keep their positions. Of a data
+        frame or dict passed whole, the columns that the model has no use for are ignored.
         """
+        if frame is None:
+            return self._replaced(values)
+        columns, names = named_columns(frame), self._data_names()
+        if not (used := {name: column for name, column in columns.items() if name in names}):
+            raise unknown_name("data", next(iter(columns), None), sorted(names))
+        return self._replaced(used | values)
+
+    def _data_names(self) -> set[str]:
+        return {*self._of_kind(Data), *self.observations}
+
+    def _replaced(self, values: dict[str, Any]) -> Self:
         model = copy.copy(self)
         replacement.replace_data(model, values)
         return model
@@ -279,6 +292,57 @@ class Model(Contents):
         from fastinfer.model.untraced import CallableModel
 
         return CallableModel(value_and_grad, init)
+
+    @staticmethod
+    def from_formula(
+        formula: str,
+        frame: Any,
+        family: str = "normal",
+        *,
+        link: str | None = None,
+        offset: Any = None,
+        trials: Any = None,
+        weights: Any = None,
+        priors: Mapping[str, Distribution] | None = None,
+        namespace: Mapping[str, Any] | None = None,
+        drop_missing: bool = False,
+    ) -> Model:
+        """A regression or mixed model from a formula such as ``"y ~ x + C(f) + (1 + x | g)"``.
+
+        Parameters
+        ----------
+        formula : str
+        frame : data frame or dict of columns
+        family : {"normal", "bernoulli", "binomial", "poisson", "negative_binomial", "gamma"}
+        link : str, optional
+            By default identity for the normal family, logit for chances, and otherwise log.
+        offset, trials, weights : column name or array, optional
+            The formula can also hold ``offset(...)``, and ``cbind(successes, failures)`` on the left.
+        priors : dict, optional
+            A distribution for any parameter, by name; the others are flat.
+        namespace : dict, optional
+            Functions and constants that the formula uses, beyond ``np`` and formulae's own.
+        drop_missing : bool
+            Whether to drop the rows in which a used column is missing, instead of raising an error.
+
+        Examples
+        --------
+        >>> frame = {"y": [1, 0, 4, 7], "x": [0.1, 0.2, 0.3, 0.4], "g": list("aabb")}
+        >>> Model.from_formula("y ~ x + (1 | g)", frame, family="poisson").unknown_names
+        ('Intercept', 'x', 'sd(1|g)', '1|g')
+        """
+        from fastinfer.model.formula import FormulaModel
+
+        return FormulaModel(
+            formula,
+            frame,
+            family=family,
+            link=link,
+            extras={"offset": offset, "trials": trials, "weights": weights},
+            priors=priors or {},
+            namespace=namespace or {},
+            drop_missing=drop_missing,
+        )
 
     def compile(
         self, *, space: str = "unconstrained", jacobian: bool = True, priors: bool = True

@@ -56,7 +56,9 @@ class Data(Node):
 
 @dataclass(frozen=True, eq=False)
 class Derived(Node):
-    """A quantity named for the results."""
+    """A named quantity; the results list it if it is `shown`."""
+
+    shown: bool = True
 
 
 @dataclass(frozen=True, eq=False)

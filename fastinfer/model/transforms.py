@@ -18,6 +18,7 @@ from fastinfer.distributions.operands import (
     current_value,
     is_number,
     shape_of,
+    shifted,
     varies,
 )
 from fastinfer.expr import Expr
@@ -72,7 +73,7 @@ class Bounded(Unbounded):
         if below.all() and above.all():
             return _between(free, lower, upper)
         if below.all() and not above.any():
-            return _shifted(np.exp(free), lower), free
+            return shifted(np.exp(free), lower), free
         if above.all() and not below.any():
             return upper - np.exp(free), free
         lower, upper = np.where(below, lower, 0.0), np.where(above, upper, 0.0)
@@ -92,16 +93,12 @@ def _is_finite(bound: Operand) -> Any:
     return np.True_ if varies(bound) else np.isfinite(current_value(bound))
 
 
-def _shifted(value: Expr, shift: Operand) -> Expr:
-    return value if is_number(shift, 0.0) else value + shift
-
-
 def _between(free: Expr, lower: Operand, upper: Operand) -> tuple[Expr, Expr]:
     share, jacobian = special.expit(free), free - 2 * special.softplus(free)
     width = upper if is_number(lower, 0.0) else upper - lower
     if not is_number(width, 1.0):
         share, jacobian = width * share, jacobian + np.log(width)
-    return _shifted(share, lower), jacobian
+    return shifted(share, lower), jacobian
 
 
 class Ordered(Bounded):
@@ -110,7 +107,7 @@ class Ordered(Bounded):
     def constrain(self, free: Expr, lower: Operand, upper: Operand) -> tuple[Expr, Operand]:
         below, above = _is_finite(lower), _is_finite(upper)
         if below.all() and not above.any():
-            return _shifted(np.cumsum(np.exp(free), axis=-1), lower), free
+            return shifted(np.cumsum(np.exp(free), axis=-1), lower), free
         first = np.arange(self.shape[-1]) == 0
         rising = np.cumsum(np.where(first, free, np.exp(free)), axis=-1)
         steps = np.where(first, 0.0, free)
