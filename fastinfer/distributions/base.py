@@ -29,6 +29,7 @@ from fastinfer.distributions.operands import (
 from fastinfer.distributions.support import PROBABILITY, REAL, Support
 from fastinfer.errors import InputError, InputTypeError, ShapeError, UnsupportedError
 from fastinfer.expr import Expr
+from fastinfer.seeding import as_generator
 
 
 class Distribution:
@@ -184,7 +185,7 @@ class Distribution:
         return shape[: len(shape) - own_axes]
 
     def family_tree(self) -> Iterator[Distribution]:
-        """This distribution and all those that it is built from."""
+        """The distribution itself, then all those that it is built from."""
         yield self
         for _, part in self._parts():
             if isinstance(part, Distribution):
@@ -342,7 +343,7 @@ class Distribution:
 
     def _drawn(self, shape: Shape, rng: Any) -> Any:
         with np.errstate(all="ignore"):
-            values = np.asarray(self.draw(shape, np.random.default_rng(rng)))
+            values = np.asarray(self.draw(shape, as_generator(rng)))
         if not self.support.discrete:
             return values
         if values.dtype.kind == "f" and values.size and not np.abs(values).max() < 2.0**63:

@@ -281,7 +281,7 @@ class NegativeBinomial(Distribution):
         return log_beta_tail(x + 1, self.dispersion, special.expit(odds), special.expit(-odds))
 
     def draw(self, shape: Shape, rng: np.random.Generator) -> Operand:
-        rate = variates.gamma(rng, shape, self.dispersion) * np.exp(self._log_odds)
+        rate = variates.gamma(rng, shape, self.dispersion, np.exp(self._log_odds))
         return variates.poisson(rng, shape, rate)
 
     @classmethod

@@ -9,7 +9,6 @@ import numpy as np
 from fastinfer.distributions import variates
 from fastinfer.distributions.base import Distribution
 from fastinfer.distributions.operands import Array, Operand, Shape, times_log
-from fastinfer.distributions.real import stretched
 from fastinfer.distributions.support import POSITIVE
 from fastinfer.expr import math as special
 
@@ -47,7 +46,7 @@ class Gamma(Distribution):
         return gammaincinv(self.shape, p) / self.rate
 
     def draw(self, shape: Shape, rng: np.random.Generator) -> Array:
-        return stretched(variates.gamma(rng, shape, self.shape), 1 / self.rate)
+        return variates.gamma(rng, shape, self.shape, 1 / self.rate)
 
     def typical(self) -> Operand:
         return self.shape / self.rate

@@ -21,7 +21,7 @@ from fastinfer.distributions.operands import (
     times_log,
     times_log1m,
 )
-from fastinfer.distributions.real import Normal, log_one_minus_exp_of_exp, stretched
+from fastinfer.distributions.real import Normal, log_one_minus_exp_of_exp
 from fastinfer.distributions.support import NONNEGATIVE, POSITIVE, REAL, UNIT_INTERVAL, Support
 from fastinfer.expr import math as special
 
@@ -59,7 +59,7 @@ class HalfNormal(Distribution):
         return self.scale * np.where(p < 3e-4, series, -special.ndtri(0.5 * (1 - p)))
 
     def draw(self, shape: Shape, rng: np.random.Generator) -> Array:
-        return stretched(np.abs(variates.normal(rng, shape)), self.scale)
+        return np.abs(variates.normal(rng, shape, 0.0, self.scale))
 
     def typical(self) -> Operand:
         return np.minimum(0.6745 * self.scale, np.sqrt(self.scale))
@@ -140,7 +140,7 @@ class Exponential(Distribution):
         return -np.log1p(-p) / self.rate
 
     def draw(self, shape: Shape, rng: np.random.Generator) -> Array:
-        return stretched(variates.exponential(rng, shape), 1 / self.rate)
+        return variates.exponential(rng, shape, 1 / self.rate)
 
     def typical(self) -> Operand:
         return np.minimum(1 / self.rate, 1 / np.sqrt(self.rate))
@@ -181,7 +181,7 @@ class LogNormal(Distribution):
         return np.exp(self.loc + self.scale * special.ndtri(p))
 
     def draw(self, shape: Shape, rng: np.random.Generator) -> Array:
-        return np.exp(stretched(variates.normal(rng, shape), self.scale, self.loc))
+        return np.exp(variates.normal(rng, shape, self.loc, self.scale))
 
     def standardized(self) -> tuple[Distribution, Callable[[Operand], Operand]]:
         return Normal(), lambda z: np.exp(shifted(self.scale * z, self.loc))

@@ -98,7 +98,7 @@ class Normal(LocationScale):
         return special.ndtri(p)
 
     def draw(self, shape: Shape, rng: np.random.Generator) -> Array:
-        return stretched(variates.normal(rng, shape), self.scale, self.loc)
+        return variates.normal(rng, shape, self.loc, self.scale)
 
     @classmethod
     def guess(cls, values: Array) -> dict[str, float]:
@@ -159,8 +159,8 @@ class StudentT(LocationScale):
 
     def draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         log_precision = variates.log_gamma(rng, shape, 0.5 * self.df) - np.log(0.5 * self.df)
-        standard = variates.normal(rng, shape) * np.exp(-0.5 * log_precision)
-        return stretched(standard, self.scale, self.loc)
+        spread = variates.normal(rng, shape, 0.0, self.scale) * np.exp(-0.5 * log_precision)
+        return np.asarray(shifted(spread, self.loc))
 
     @classmethod
     def guess(cls, values: Array) -> dict[str, float]:
@@ -280,6 +280,9 @@ class Uniform(Distribution):
     def quantile(self, p: Operand) -> Operand:
         return self.low + (self.high - self.low) * p
 
+    def draw(self, shape: Shape, rng: np.random.Generator) -> Array:
+        return variates.uniform(rng, shape, self.low, self.high)
+
     @classmethod
     def guess(cls, values: Array) -> dict[str, float]:
         margin = float(np.ptp(values)) / len(values) or 1.0
@@ -289,13 +292,3 @@ class Uniform(Distribution):
 def log_one_minus_exp_of_exp(t: Operand) -> Operand:
     """log(1 - exp(-exp(t))), also where exp(t) underflows."""
     return np.where(t < -40, t, log_complement(-np.exp(t)))
-
-
-def stretched(draws: Array, scale: Operand, shift: Operand = 0.0) -> Array:
-    """Shift + scale * draws, in the memory of `draws`."""
-    draws = np.asarray(draws)
-    if np.any(scale != 1):
-        draws *= scale
-    if np.any(shift != 0):
-        draws += shift
-    return draws

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from fastinfer import distributions as dist
 from fastinfer import expr
 from fastinfer.distributions.discrete import linked
 from fastinfer.distributions.operands import Operand, varies
+from fastinfer.distributions.restricted import Constrained
 from fastinfer.expr import Expr
 from fastinfer.model.nodes import Observation
 
@@ -45,17 +48,44 @@ _SPREAD = {
 }
 
 
-def is_unimodal(model: Model) -> bool:
-    """Whether the log likelihood is concave, in the unknowns or in a one-to-one map of them."""
+_LOG_CONCAVE = {
+    *(dist.Normal, dist.Logistic, dist.Gumbel, dist.Laplace, dist.Uniform, dist.HalfNormal),
+    *(dist.Exponential, dist.MultivariateNormal, dist.Truncated, Constrained),
+}
+
+
+def is_unimodal(model: Model, *, priors: bool) -> bool:
+    """Whether the log density is concave, in the unknowns or in a one-to-one map of them."""
     if model.factors or model.latent_names:
         return False
     supports = [unknown.support for unknown in model.unknowns.values()]
     if any(varies(support.lower) or varies(support.upper) for support in supports):
         return False
     terms = [node for node in model.observations.values() if any(map(varies, node.inputs()))]
-    if len(terms) == 1 and _is_regression(terms[0]):
-        return True
-    return all(_is_concave(node) for node in terms)
+    counted = {u.variable: u.prior for u in model.unknowns.values() if priors and u.prior}
+    # A prior on a regression's coefficients can pull against the data and make a second mode.
+    if len(terms) == 1 and (spread := _regression_spread(terms[0])) is not None:
+        if all(variable is spread and _suits_spread(prior) for variable, prior in counted.items()):
+            return True
+    return all(map(_is_concave, terms)) and all(map(_is_log_concave, counted.values()))
+
+
+def _is_log_concave(prior: dist.Distribution) -> bool:
+    def is_concave(member: dist.Distribution) -> bool:
+        powers = {dist.Gamma: ["shape"], dist.Beta: ["a", "b"], dist.Dirichlet: ["alpha"]}
+        if names := powers.get(type(member)):
+            return all(np.all(member.parameters[name] >= 1) for name in names)
+        return type(member) in _LOG_CONCAVE
+
+    return not prior.expressions() and all(map(is_concave, prior.family_tree()))
+
+
+def _suits_spread(prior: dist.Distribution) -> bool:
+    """Whether it is concave in the log of its value, as a normal likelihood is in log sigma."""
+    return not prior.expressions() and type(prior) in {
+        *(dist.HalfNormal, dist.HalfCauchy, dist.Exponential, dist.Uniform),
+        *(dist.Gamma, dist.InverseGamma, dist.LogNormal),
+    }
 
 
 def _is_concave(node: Observation, *, but: str | None = None) -> bool:
@@ -73,17 +103,18 @@ def _is_concave(node: Observation, *, but: str | None = None) -> bool:
     )
 
 
-def _is_regression(node: Observation) -> bool:
-    """Whether it is concave apart from a spread that is a scalar unknown of its own."""
+def _regression_spread(node: Observation) -> Expr | None:
+    """The scalar unknown that alone sets the spread, if the term is concave in the others."""
     parameters = node.distribution.parameters
     name = _SPREAD.get(type(node.distribution))
     spread = _lone_unknown(parameters.get(name or ""))
     if spread is None:
-        return False
+        return None
     others = [value for key, value in parameters.items() if key != name and varies(value)]
     if any(leaf is spread for leaf in expr.walk(others)):
-        return False
-    return all(_lone_unknown(value) is not None for value in others) or _is_concave(node, but=name)
+        return None
+    lone = all(_lone_unknown(value) is not None for value in others)
+    return spread if lone or _is_concave(node, but=name) else None
 
 
 def _lone_unknown(value: Operand) -> Expr | None:

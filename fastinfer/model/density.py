@@ -185,8 +185,8 @@ class Density:
 
     @functools.cached_property
     def unimodal(self) -> bool:
-        """Whether the log likelihood is known to have no local maximum but the global one."""
-        return concavity.is_unimodal(self._snapshot)
+        """Whether the density is known to have no local maximum but the global one."""
+        return concavity.is_unimodal(self._snapshot, priors=self.priors)
 
     def resolve(self, quantity: str | Expr) -> Expr:
         """A name, or an expression of the unknowns, as an expression of `x`."""

@@ -13,6 +13,7 @@ from fastinfer.distributions.operands import (
     Operand,
     broadcast,
     current_value,
+    fits_within,
     varies,
 )
 from fastinfer.distributions.support import all_of
@@ -52,7 +53,7 @@ class Term:
         """The log density of each row, or -inf where a test fails."""
         rows = self.rows
         for _, test in self.guards:
-            passes = test if test.shape == rows.shape else np.all(test)
+            passes = test if fits_within(test.shape, rows.shape) else np.all(test)
             rows = rows + np.where(passes, 0.0, -np.inf)
         return rows
 
