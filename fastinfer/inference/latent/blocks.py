@@ -1,0 +1,173 @@
+"""Integrating each independent block of latents over nodes placed around its mode."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+
+import numpy as np
+
+from fastinfer.arguments import Array
+from fastinfer.distributions import variates
+from fastinfer.expr import Function
+from fastinfer.inference.latent.cholesky import Indices
+from fastinfer.inference.latent.mode import Mode
+
+# Nodes are evaluated in chunks that hold about this many numbers.
+_CHUNK = 1 << 21
+
+
+@functools.cache
+def hermite_rule(count: int) -> tuple[Array, Array]:
+    """Nodes and log weights for the mean of a function of a standard normal."""
+    nodes, weights = np.polynomial.hermite_e.hermegauss(count)
+    return nodes, np.log(weights) - np.log(weights.sum())
+
+
+class BlockIntegral:
+    """The integral over the latents from nodes u = mode + C xi, where C C' = inverse(H).
+
+    A subclass gives the standard points xi and the log weight of each node.
+    """
+
+    def __init__(self, mode: Mode, log_weights: Array) -> None:
+        self.mode, self.count = mode, len(log_weights)
+        joint = mode.joint
+        logs = np.empty((self.count, len(joint.block_sizes) + 1))
+        for span in self._chunks(1):
+            offsets, squares = self._offsets(span)
+            logs[span] = joint.by_block.map(self._points(offsets), threads=1)[0]
+            logs[span, :-1] += 0.5 * squares
+        logs += log_weights[:, None]
+        logs[np.isnan(logs)] = -np.inf
+        with np.errstate(all="ignore"):
+            tops = logs.max(axis=0)
+            #: The share of each node in each block's integral.
+            self.shares = np.exp(logs - tops, out=logs)
+            totals = self.shares.sum(axis=0)
+            self.shares /= totals
+            self.parts = tops + np.log(totals)
+        self.value = float(self.parts.sum()) + mode.log_volume
+
+    def _offsets(self, span: slice) -> tuple[Array, Array]:
+        """C xi for these nodes, as rows, and |xi|^2 within each block."""
+        raise NotImplementedError
+
+    def _chunks(self, width: int) -> Iterator[slice]:
+        step = 2 * max(_CHUNK // (2 * width * (self.mode.joint.size + len(self.mode.theta))), 1)
+        return (slice(start, min(start + step, self.count)) for start in range(0, self.count, step))
+
+    def _points(self, offsets: Array, *more: Array) -> Array:
+        theta = np.broadcast_to(self.mode.theta, (len(offsets), len(self.mode.theta)))
+        return np.concatenate([theta, self.mode.u + offsets, *more], axis=1)
+
+    def _weighted(self, function: Function, width: int) -> Iterator[tuple[slice, tuple[Array, ...]]]:
+        """`function` at the nodes with their shares. A node of no weight may overflow: it moves."""
+        for span in self._chunks(width):
+            shares = self.shares[span]
+            offsets = self._offsets(span)[0] * (shares[:, self.mode.joint.block_of] > 1e-100)
+            yield span, function.map(self._points(offsets, shares), threads=1)
+
+    def gradients(self) -> Array:
+        """Each node's part of the gradient in theta, as rows, the nodes moving with the mode."""
+        parts = [
+            in_theta + in_u @ self.mode.drift
+            for _, (in_theta, in_u) in self._weighted(self.mode.joint.block_slopes, 1)
+        ]
+        return np.concatenate(parts)
+
+    def derivatives(self) -> tuple[Array, Array]:
+        """The gradient as the mean score, and the Hessian by Louis's (1982) identity."""
+        size = len(self.mode.theta)
+        means, hessian, centre = 0.0, np.zeros((size, size)), None
+        for span, (scores, bends) in self._weighted(self.mode.joint.block_scores, size + 1):
+            # Scores are taken from those of one node, or their variance would cancel away.
+            centre = scores[np.argmax(self.shares[span].sum(axis=1))].copy() if centre is None else centre
+            scores -= centre
+            weighted = self.shares[span, :, None] * scores
+            means = means + weighted.sum(axis=0)
+            hessian += bends.sum(axis=0) + weighted.reshape(-1, size).T @ scores.reshape(-1, size)
+        assert isinstance(means, np.ndarray)
+        return (means + centre).sum(axis=0), hessian - means.T @ means
+
+
+class GaussHermite(BlockIntegral):
+    """Adaptive Gauss-Hermite quadrature with `nodes` along each axis of each block."""
+
+    def __init__(self, mode: Mode, nodes: int) -> None:
+        joint = mode.joint
+        self.nodes, self.axes = nodes, int(joint.block_sizes.max())
+        self._axis_of = _ranks_within(joint.block_of, joint.block_sizes)
+        self._root = mode.factor.solve(np.eye(self.axes)[self._axis_of], half=True)
+        points, log_weights = hermite_rule(nodes)
+        grid = np.indices((nodes,) * self.axes).reshape(self.axes, -1).T
+        self._grid = points[grid]
+        super().__init__(mode, log_weights[grid].sum(axis=1))
+
+    def _offsets(self, span: slice) -> tuple[Array, Array]:
+        grid = self._grid[span]
+        squares = np.cumsum(grid**2, axis=1)[:, self.mode.joint.block_sizes - 1]
+        return grid @ self._root.T, squares
+
+    def exact_gradient(self) -> Array:
+        """The gradient of this very rule, whose nodes also stretch as H changes."""
+        mode, joint = self.mode, self.mode.joint
+        total, moments = np.zeros(len(mode.theta)), np.zeros((joint.size, self.axes))
+        for span, (in_theta, in_u) in self._weighted(joint.block_slopes, 1):
+            total += in_theta.sum(axis=0) + in_u.sum(axis=0) @ mode.drift
+            moments += in_u.T @ self._grid[span]
+        root, moments = self._by_block(self._root), self._by_block(moments)
+        # C is upper triangular, so it changes by -C triu(C' dH C), with half of the diagonal.
+        pull = np.triu(root.mT @ moments)
+        pull = pull + np.triu(pull, 1).mT + np.eye(self.axes)
+        rows, columns = joint.pattern.rows, joint.pattern.columns
+        matrix = (root @ pull @ root.mT)[joint.block_of[rows], self._axis_of[rows], self._axis_of[columns]]
+        slopes = [
+            joint.first_order(mode.theta, mode.u, weights)[1:]
+            for weights in (mode.pattern_weights(matrix), np.zeros(len(matrix)))
+        ]
+        (in_theta, in_u), (plain_theta, plain_u) = slopes
+        return np.asarray(total + (in_theta - plain_theta) + (in_u - plain_u) @ mode.drift)
+
+    def _by_block(self, rows: Array) -> Array:
+        joint = self.mode.joint
+        blocks = np.zeros((len(joint.block_sizes), self.axes, self.axes))
+        blocks[joint.block_of, self._axis_of] = rows
+        return blocks
+
+
+def _ranks_within(block_of: Indices, sizes: Indices) -> Indices:
+    order, ranks = np.argsort(block_of, kind="stable"), np.empty_like(block_of)
+    ranks[order] = np.arange(len(order)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+    return ranks
+
+
+class Importance(BlockIntegral):
+    """Importance sampling of each block from Laplace's normal, in pairs of opposite draws."""
+
+    def __init__(self, mode: Mode, draws: int, rng: np.random.Generator | int) -> None:
+        joint = mode.joint
+        noise = variates.normal(rng, (joint.size, draws // 2))
+        self._halves = mode.factor.solve(noise, half=True).T
+        order, sizes = np.argsort(joint.block_of, kind="stable"), joint.block_sizes
+        self._squares = np.add.reduceat(np.square(noise)[order], np.cumsum(sizes) - sizes).T
+        super().__init__(mode, np.full(draws, -np.log(draws)))
+
+    def _offsets(self, span: slice) -> tuple[Array, Array]:
+        pairs = slice(span.start // 2, span.stop // 2)
+        offsets = np.repeat(self._halves[pairs], 2, axis=0)
+        offsets[1::2] *= -1
+        return offsets, np.repeat(self._squares[pairs], 2, axis=0)
+
+    @property
+    def value_error(self) -> float:
+        """The standard error of `value`."""
+        pairs = self.shares[::2] + self.shares[1::2]
+        return float(np.sqrt(np.sum(np.square(pairs - 2 / self.count))))
+
+    def resampled(self, rng: np.random.Generator) -> Array:
+        """One draw of u: in each block, a node chosen in proportion to its share."""
+        joint = self.mode.joint
+        chosen = variates.categorical(rng, joint.block_sizes.shape, self.shares[:, :-1].T)[joint.block_of]
+        offsets = self._halves[chosen // 2, np.arange(joint.size)]
+        return np.asarray(self.mode.u + np.where(chosen % 2, -offsets, offsets))
