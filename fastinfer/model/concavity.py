@@ -17,10 +17,7 @@ from fastinfer.model.nodes import Observation
 if TYPE_CHECKING:
     from fastinfer.model.model import Model
 
-_LINEAR = {
-    *("add", "subtract", "negative", "sum", "cumsum", "segment_sum"),
-    *("gather", "slice", "reshape", "transpose", "broadcast", "concatenate"),
-}
+_SUMS = {"add", "subtract", "negative", "positive", "place"}
 _LOGIT = {"logit": (None,), "p": (None, "expit", "ndtr")}
 
 # For each family: the parameters in which its log density is concave, each with the links that
@@ -56,18 +53,36 @@ _LOG_CONCAVE = {
 
 def is_unimodal(model: Model, *, priors: bool) -> bool:
     """Whether the log density is concave, in the unknowns or in a one-to-one map of them."""
-    if model.factors or model.latent_names:
+    if model.factors:
         return False
     supports = [unknown.support for unknown in model.unknowns.values()]
     if any(varies(support.lower) or varies(support.upper) for support in supports):
         return False
     terms = [node for node in model.observations.values() if any(map(varies, node.inputs()))]
-    counted = {u.variable: u.prior for u in model.unknowns.values() if priors and u.prior}
+    counted = {u.variable: u.prior for u in model.unknowns.values() if (priors or u.latent) and u.prior}
     # A prior on a regression's coefficients can pull against the data and make a second mode.
     if len(terms) == 1 and (spread := _regression_spread(terms[0])) is not None:
         if all(variable is spread and _suits_spread(prior) for variable, prior in counted.items()):
             return True
     return all(map(_is_concave, terms)) and all(map(_is_log_concave, counted.values()))
+
+
+def is_generalized_linear(model: Model) -> bool:
+    """Whether one family's predictor is affine in the fixed effects and in normal latents."""
+    latents = [u.distribution for u in model.unknowns.values() if u.latent]
+    normal = all(type(latent) in {dist.Normal, dist.MultivariateNormal} for latent in latents)
+    return normal and not model.factors and all(map(_has_affine_mean, model.observations.values()))
+
+
+def _has_affine_mean(node: Observation) -> bool:
+    for name, value in node.distribution.parameters.items():
+        if type(node.distribution) is dist.Gamma and name == "rate":
+            value = value.args[1] if linked(value, "divide") is not None else value
+        while isinstance(value, Expr) and value.op.name in {"exp", "expit", "ndtr"}:
+            value = value.args[0]
+        if varies(value) and not _is_affine(value):
+            return False
+    return type(node.distribution) in _CONCAVE
 
 
 def _is_log_concave(prior: dist.Distribution) -> bool:
@@ -130,11 +145,11 @@ def _is_affine(value: Operand) -> bool:
 
 
 def _keeps_affine(node: Expr) -> bool:
-    if not node.varies or not node.args or node.op.name in _LINEAR:
+    if not node.varies or not node.args or node.op.name in _SUMS:
         return True
     moving = [arg.varies for arg in node.args]
-    if node.op.name in {"multiply", "matmul"}:
+    if node.op.name in {"multiply", "product", "contract"}:
         return sum(moving) == 1
-    return (node.op.name == "divide" and not moving[1]) or (
-        node.op.name == "where" and not moving[0]
-    )
+    if node.op.name == "where":
+        return not moving[0]
+    return (node.op.linear or node.op.name == "divide") and not any(moving[1:])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numpy as np
 
@@ -11,8 +11,10 @@ from fastinfer.distributions import Distribution
 from fastinfer.distributions.operands import current_value
 from fastinfer.errors import unknown_name
 from fastinfer.expr import Expr
+from fastinfer.expr.recipe import written_sources
 from fastinfer.model.nodes import Data, Derived, Factor, Node, Observation, Unknown
-from fastinfer.model.plates import Plate, Plates, element_labels, plates_along
+from fastinfer.model.plates import Plate, Plates, element_labels
+from fastinfer.model.sparse_data import SparseData
 
 if TYPE_CHECKING:
     from fastinfer.graph import DAG
@@ -76,11 +78,17 @@ class Contents:
     def __iter__(self) -> Any:
         return iter(self.nodes)
 
-    def __getitem__(self, name: str) -> Expr:
-        """The expression of that name."""
+    def _node(self, name: str) -> Node:
         if name not in self.nodes:
             raise unknown_name("name", name, self.nodes)
-        return self.nodes[name].expression
+        return self.nodes[name]
+
+    def __getitem__(self, name: str) -> Expr:
+        """The expression of that name."""
+        node = self._node(name)
+        if isinstance(node, Data) and node.sparse:
+            return cast("Expr", SparseData(node.expression))
+        return node.expression
 
     def _observation(self, name: str) -> Observation:
         if name not in (observations := self.observations):
@@ -100,12 +108,11 @@ class Contents:
 
     def plates_of(self, name: str) -> Plates:
         """The plate of each axis of a named quantity, or None where it has none."""
-        expression, node = self[name], self.nodes[name]
-        sources = [expression]
+        node = self._node(name)
+        sources = [node.expression]
         if isinstance(node, Observation):
             sources += [e for e in node.distribution.expressions() if e.shape == node.shape]
-        found = (plates_along(source) for source in sources)
-        return next((plates for plates in found if any(plates)), (None,) * len(node.shape))
+        return next((e.plates for e in sources if e.plates), (None,) * len(node.shape))
 
     def labels(self, name: str) -> list[str]:
         """A label such as "theta[A]" for each element of a named quantity."""
@@ -190,5 +197,5 @@ def _parents(node: Node, named: dict[Expr, str], order: dict[str, int]) -> list[
         if name in order and order[name] < order[node.name]:
             found.add(name)
         else:
-            pending += part.args
+            pending += written_sources(part)
     return sorted(found, key=order.__getitem__)

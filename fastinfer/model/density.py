@@ -72,22 +72,22 @@ class Density:
         self.space, self.jacobian, self.priors = space, jacobian, priors
         # The model remembers its densities, so a strong link back would keep both from being freed.
         self._live: weakref.ref[Model] | None = weakref.ref(model)
-        self._snapshot = copy.copy(model)
+        self.snapshot = copy.copy(model)
         unknowns = model.unknowns
         _require_continuous(unknowns, priors=priors)
-        self._layout = Layout(unknowns, [*model.observations.values()], natural=space == "natural")
-        self.dim, self.x, self.slices = self._layout.dim, self._layout.x, self._layout.slices
+        self.layout = Layout(unknowns, [*model.observations.values()], natural=space == "natural")
+        self.dim, self.x, self.slices = self.layout.dim, self.layout.x, self.layout.slices
         self._quantities: dict[Any, tuple[Any, expr.Function]] = {}
 
     @property
     def model(self) -> Model:
         """The model that it was compiled from."""
         live = self._live and self._live()
-        return self._snapshot if live is None else live
+        return self.snapshot if live is None else live
 
     def __getstate__(self) -> dict[str, Any]:
         state = {k: v for k, v in vars(self).items() if not isinstance(v, expr.Function)}
-        return state | {"_live": None, "_snapshot": self.model, "_quantities": {}}
+        return state | {"_live": None, "snapshot": self.model, "_quantities": {}}
 
     def __repr__(self) -> str:
         return f"<Density of {', '.join(self.slices)}: {self.dim} {self.space} coordinates>"
@@ -97,21 +97,21 @@ class Density:
     @functools.cached_property
     def names(self) -> list[str]:
         """A label for each coordinate."""
-        return self._layout.names()
+        return self.layout.names()
 
     @functools.cached_property
     def bounds(self) -> tuple[Array, Array]:
         """The fixed lower and upper bounds of the coordinates; infinite if unconstrained."""
-        return self._layout.box()
+        return self.layout.box()
 
     @functools.cached_property
     def natural(self) -> dict[str, Expr]:
         """Each unknown as an expression of `x`."""
-        return {name: self._layout.values[u.variable] for name, u in self._layout.unknowns.items()}
+        return {name: self.layout.values[u.variable] for name, u in self.layout.unknowns.items()}
 
     @functools.cached_property
     def _start(self) -> Array:
-        return self._layout.initial_point()
+        return self.layout.initial_point()
 
     def initial_point(self) -> Array:
         """The coordinates of each unknown's `init`, or else of a typical value of its prior."""
@@ -124,30 +124,31 @@ class Density:
 
     def unconstrain(self, values: Mapping[str, Any]) -> Array:
         """The point at which the unknowns have these values."""
-        return self._layout.unconstrain(values)
+        return self.layout.unconstrain(values)
 
     # The density as expressions of x.
 
     @functools.cached_property
     def terms(self) -> dict[str, Term]:
         """The part of the log density that each unknown, observation and factor gives."""
-        written = list(self._written_terms())
+        written = list(self.written_terms())
         parts = [part for term in written for part in term.expressions()]
-        new = dict(zip(parts, expr.substitute(parts, self._layout.values), strict=True))
+        new = dict(zip(parts, expr.substitute(parts, self.layout.values), strict=True))
         return {term.node.name: term.replaced(new) for term in written}
 
-    def _written_terms(self) -> Iterable[Term]:
-        ranges, natural = Ranges(self._layout.unknowns), self.space == "natural"
-        for node in self._snapshot.nodes.values():
+    def written_terms(self) -> Iterable[Term]:
+        """The terms as expressions of the unknowns themselves."""
+        ranges, natural = Ranges(self.layout.unknowns), self.space == "natural"
+        for node in self.snapshot.nodes.values():
             with blaming(node.title), np.errstate(all="ignore"):
-                if node.name in self._snapshot.unchecked:
+                if node.name in self.snapshot.unchecked:
                     check(node)
                 if isinstance(node, Unknown):
                     term = prior_term(
                         node, ranges, counted=self.priors or node.latent, natural=natural
                     )
                 elif isinstance(node, Observation | Factor):
-                    bounded = node.name in self._layout.bounded_terms
+                    bounded = node.name in self.layout.bounded_terms
                     term = likelihood_term(node, ranges, bounded=bounded)
                 else:
                     continue
@@ -175,7 +176,7 @@ class Density:
     @functools.cached_property
     def log_jacobian(self) -> Expr:
         """The log of the change of volume from `x` to the unknowns, whether or not it counts."""
-        return _sum(np.sum(part) for part in self._layout.jacobians.values())
+        return _sum(np.sum(part) for part in self.layout.jacobians)
 
     @functools.cached_property
     def log_density(self) -> Expr:
@@ -186,7 +187,7 @@ class Density:
     @functools.cached_property
     def unimodal(self) -> bool:
         """Whether the density is known to have no local maximum but the global one."""
-        return concavity.is_unimodal(self._snapshot, priors=self.priors)
+        return concavity.is_unimodal(self.snapshot, priors=self.priors)
 
     def resolve(self, quantity: str | Expr) -> Expr:
         """A name, or an expression of the unknowns, as an expression of `x`."""
@@ -198,14 +199,14 @@ class Density:
             raise InputTypeError(
                 f"A quantity is a name or an expression of the unknowns, not {quantity!r}."
             )
-        own = rebound(quantity, self._snapshot, keep=self.x)
-        return expr.substitute([own], self._layout.values)[0]
+        own = rebound(quantity, self.snapshot, keep=self.x)
+        return expr.substitute([own], self.layout.values)[0]
 
     # Compiled functions.
 
     def compile(self, outputs: Sequence[Expr], extra_inputs: Sequence[Expr] = ()) -> expr.Function:
         """A function of `x`, and of any other variables, that shares the model's compiled work."""
-        return expr.Function([self.x, *extra_inputs], list(outputs), cache=self._snapshot.plans)
+        return expr.Function([self.x, *extra_inputs], list(outputs), cache=self.snapshot.plans)
 
     @functools.cached_property
     def function(self) -> expr.Function:

@@ -46,22 +46,24 @@ class Layout:
             self.slices[name] = slice(start, self.dim)
         self.x = expr.variable("(coordinates)", (self.dim,))
         self.values: dict[Expr, Expr] = {}
-        self.jacobians: dict[str, Expr] = {}
-        for name in unknowns:
-            self._place(name)
+        self.jacobians: list[Expr] = []
+        for name, unknown in unknowns.items():
+            value, jacobian = self.constrained(name, self.x, self.slices[name], self.values)
+            self.values[unknown.variable] = value
+            self.jacobians += [] if jacobian is None else [jacobian]
 
-    def _place(self, name: str) -> None:
-        transform, span = self.transforms[name], self.slices[name]
+    def constrained(
+        self, name: str, vector: Expr, span: slice, earlier: Mapping[Expr, Expr]
+    ) -> tuple[Expr, Expr | None]:
+        """An unknown's value from part of a vector, and the parts of its log Jacobian."""
+        transform = self.transforms[name]
         shape = transform.free_shape
-        free = self.x[span].reshape(shape) if shape else self.x[span.start]
+        free = vector[span].reshape(shape) if shape else vector[span.start]
         lower, upper = (
-            expr.substitute([bound], self.values)[0] if varies(bound) else bound
+            expr.substitute([bound], earlier)[0] if varies(bound) else bound
             for bound in (transform.support.lower, transform.support.upper)
         )
-        value, jacobian = transform.constrain(free, lower, upper)
-        self.values[self.unknowns[name].variable] = value
-        if jacobian is not None:
-            self.jacobians[name] = jacobian
+        return transform.constrain(free, lower, upper)
 
     def names(self) -> list[str]:
         """A label for each coordinate."""

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Mapping
-from typing import Any, Self
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any, Self, TypeVar
 
 from fastinfer import expr
 from fastinfer.arguments import choice, float_array
@@ -18,8 +18,10 @@ from fastinfer.model.columns import named_columns
 from fastinfer.model.contents import Contents
 from fastinfer.model.density import Density
 from fastinfer.model.nodes import Data, Derived, Factor, Node, Observation
-from fastinfer.model.plates import Plate, plate_of_groups, plates_along
+from fastinfer.model.plates import Plate, plate_of_groups
 from fastinfer.model.validation import blaming
+
+Work = TypeVar("Work")
 
 
 class Model(Contents):
@@ -42,16 +44,16 @@ class Model(Contents):
         self.plans = expr.PlanCache()
         # Observations whose values wait to be checked against new data until a density is needed.
         self.unchecked: frozenset[str] = frozenset()
-        self._densities: dict[tuple[str, bool, bool], Density] = {}
+        self._compiled: dict[Hashable, Any] = {}
 
     def __copy__(self) -> Self:
         clone = object.__new__(type(self))
         vars(clone).update(vars(self), nodes=dict(self.nodes), plates=dict(self.plates))
-        clone._densities = {}
+        clone._compiled = {}
         return clone
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "plans": None, "_densities": {}}
+        return {**vars(self), "plans": None, "_compiled": {}}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, plans=expr.PlanCache())
@@ -104,10 +106,14 @@ class Model(Contents):
         return self._add(node)
 
     def data(self, name: str, values: Any) -> Expr:
-        """Declare data that `with_data` can replace. The values are copied."""
+        """Declare data that `with_data` can replace. The values are copied.
+
+        A scipy.sparse matrix can then be used in one way: on the left of ``@``.
+        """
         with blaming(f'data("{name}")'):
             leaf = replacement.as_data(name, values)
-        return self._add(Data(name, leaf))
+        self._add(Data(name, leaf, sparse=hasattr(values, "tocoo")))
+        return self[name]
 
     def index(self, name: str, labels: Any, plate: Plate | None = None) -> Expr:
         """Declare a group label for each row, as an index: `u[g]`, where `u` has `shape=g.plate`.
@@ -185,8 +191,6 @@ class Model(Contents):
         """Name a quantity for the results, and return it."""
         with blaming(f'derived("{name}")'):
             named = expr.as_expr(as_operand(expression, "the expression"))
-        if any(plates := plates_along(named)):
-            named.plates = plates
         return self._add(Derived(name, named))
 
     def _require_new(self, name: object, taken: dict[str, Any]) -> None:
@@ -215,7 +219,7 @@ class Model(Contents):
         self.nodes.pop(node.name, None)
         self.nodes.update({added.name: added for added in (*companions, node)})
         if not isinstance(node, Derived):
-            self._densities = {}
+            self._compiled = {}
         return node.expression
 
     # Related models.
@@ -358,11 +362,15 @@ class Model(Contents):
         priors : bool
             Whether the priors of `param` count. Those of `latent` always do.
         """
-        key = (space, bool(jacobian), bool(priors))
-        if key not in self._densities:
-            choice("space", space, ("unconstrained", "natural"))
-            self._densities[key] = self._density(*key)
-        return self._densities[key]
+        key = (choice("space", space, ("unconstrained", "natural")), bool(jacobian), bool(priors))
+        return self.remembered(key, lambda: self._density(*key))
+
+    def remembered(self, key: Hashable, make: Callable[[], Work]) -> Work:
+        """The result of `make`, kept until the model changes. It must not refer to the model."""
+        if key not in self._compiled:
+            self._compiled[key] = make()
+        work: Work = self._compiled[key]
+        return work
 
     def _density(self, space: str, jacobian: bool, priors: bool) -> Density:
         return Density(self, space=space, jacobian=jacobian, priors=priors)

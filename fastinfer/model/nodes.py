@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
 
 from fastinfer.distributions import Distribution, Support, Truncated
 from fastinfer.distributions.operands import Array, Shape
 from fastinfer.distributions.restricted import Constrained, Flat
-from fastinfer.expr import Expr
+from fastinfer.expr import Expr, walk
+from fastinfer.expr.recipe import written_sources
 
 if TYPE_CHECKING:
     from fastinfer.model.plates import Plates
+
+
+def leaves(roots: Iterable[Expr]) -> list[Expr]:
+    """The unknowns and the named data from which the roots were written."""
+    return [node for node in walk(roots, written_sources) if node.name is not None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +58,7 @@ class Data(Node):
     """Replaceable data; group labels too, whose expression has a `plate`."""
 
     shown: bool = True
+    sparse: bool = False
 
 
 @dataclass(frozen=True, eq=False)

@@ -174,22 +174,6 @@ def _require_present(what: str, missing: NDArray[np.bool_]) -> None:
         )
 
 
-def plates_along(expression: Expr) -> Plates:
-    """The plate of each axis, traced back through elementwise operations to a plated unknown."""
-    found: list[Plate | None] = [None] * len(expression.shape)
-    pending, seen = [expression], {id(expression)}
-    while pending:
-        node = pending.pop()
-        for axis, plate in enumerate(node.plates, len(found) - len(node.shape)):
-            if found[axis] is None and plate is not None and plate.size == expression.shape[axis]:
-                found[axis] = plate
-        if node.op.elementwise and not node.plates:
-            fresh = [arg for arg in reversed(node.args) if arg.shape and id(arg) not in seen]
-            seen.update(map(id, fresh))
-            pending += fresh
-    return tuple(found)
-
-
 def element_labels(name: str, shape: tuple[int, ...], plates: Plates) -> list[str]:
     """A label such as "theta[A]" for each element, in C order."""
     if not shape:

@@ -48,13 +48,16 @@ _RULES: dict[str, Callable[..., Range]] = {
     "maximum": lambda a, b: (max(a[0], b[0]), max(a[1], b[1])),
     "minimum": lambda a, b: (min(a[0], b[0]), min(a[1], b[1])),
     "where": lambda _, a, b: _hull(a, b),
-    "exp": lambda a: _UNIT if a[1] <= 0 else _POSITIVE,
-    "matmul": lambda a, b: _keeps_sign(_hull(a, b)),
-    **dict.fromkeys(["sqrt", "square", "absolute", "softplus"], lambda _: _POSITIVE),
+    **dict.fromkeys(["product", "contract"], lambda a, b: _keeps_sign(_hull(a, b))),
+    **dict.fromkeys(["exp", "sqrt", "square", "absolute", "softplus"], lambda _: _POSITIVE),
     **dict.fromkeys(["expit", "ndtr"], lambda _: _UNIT),
     **dict.fromkeys(["sum", "cumsum", "power", "segment_sum"], _keeps_sign),
-    **dict.fromkeys(["gather", "slice", "reshape", "transpose", "broadcast"], lambda a, *_: a),
-    "concatenate": _hull,
+    **dict.fromkeys(["positive", "take", "slice", "reshape", "transpose", "broadcast"], lambda a, *_: a),
+    "place": lambda *parts: _keeps_sign(_hull(*parts)),
+}
+_ARGUMENTS_THAT_COUNT = {
+    **dict.fromkeys(["exp", "sqrt", "square", "absolute", "softplus", "expit", "ndtr"], 0),
+    **dict.fromkeys(["take", "segment_sum", "power"], 1),
 }
 
 
@@ -77,8 +80,7 @@ class Ranges:
         while pending:
             node = pending[-1]
             args = node.args if node.op.name in _RULES and node not in self._known else ()
-            if node.op.name in _BY_NAME_ALONE or (node.op.name == "gather" and args):
-                args = () if node.op.name in _BY_NAME_ALONE else args[:1]
+            args = args[: _ARGUMENTS_THAT_COUNT.get(node.op.name)]
             if waiting := [arg for arg in args if arg not in self._known]:
                 pending += waiting
             elif pending.pop() not in self._known:
@@ -89,7 +91,7 @@ class Ranges:
         if node.op.name in _RULES:
             low, high = _RULES[node.op.name](*(self._known.get(arg, ANY) for arg in node.args))
             return (low, high) if low <= high else ANY
-        return ANY if node.varies or node.args else _extent(node.value)
+        return ANY if node.value is None else _extent(node.value)
 
     def proves(self, value: Expr, domain: Support) -> bool:
         """Whether `value` lies in the closure of `domain` whatever the unknowns are."""
@@ -102,9 +104,6 @@ class Ranges:
             return True
         low, high = self.of(value)
         return bool(low >= domain.lower - 1e-300 and high <= domain.upper)
-
-
-_BY_NAME_ALONE = {"sqrt", "square", "absolute", "softplus", "expit", "ndtr", "exp"}
 
 
 def _extent(values: Operand) -> Range:

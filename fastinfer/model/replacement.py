@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 from typing import TYPE_CHECKING, Any
 
@@ -12,8 +13,9 @@ from fastinfer.arguments import float_array
 from fastinfer.distributions.operands import fits_within
 from fastinfer.errors import InputTypeError, ModelError, ShapeError, unknown_name
 from fastinfer.expr import Expr
-from fastinfer.model.nodes import Data, Node, Observation, Unknown
+from fastinfer.model.nodes import Data, Node, Observation, Unknown, leaves
 from fastinfer.model.plates import Plate
+from fastinfer.model.sparse_data import SparseData
 from fastinfer.model.unknowns import new_variable
 from fastinfer.model.validation import blaming, check, check_inputs, check_shapes
 
@@ -26,7 +28,7 @@ def as_data(name: str, values: Any) -> Expr:
     if isinstance(values, Expr):
         raise InputTypeError("data must be numbers, not an expression; name one with m.derived.")
     if hasattr(values, "tocoo"):
-        return expr.data(name, values)
+        return SparseData.packed(name, values)
     plain = type(values).__name__ != "MaskedArray" and not isinstance(values, list | tuple)
     if plain and (array := np.asarray(values)).dtype.kind in "biuf":
         return expr.data(name, array)
@@ -45,6 +47,8 @@ def replace_data(model: Model, values: dict[str, Any]) -> None:
     positions = {}
     for name, old in targets.items():
         with blaming(f"with_data({name}=...)"):
+            if hasattr(values[name], "tocoo") != getattr(model.nodes[name], "sparse", False):
+                raise InputTypeError("sparse data must stay sparse, and dense data dense.")
             if old.plate is None:
                 new[old] = as_data(old.name if old.op.name == "data" else name, values[name])
             else:
@@ -55,6 +59,14 @@ def replace_data(model: Model, values: dict[str, Any]) -> None:
     for old, found in positions.items():
         new[old] = model.plates[old.plate.name].index(old.name, found)
     _apply(model, new)
+
+
+def on_plates(model: Model, plates: dict[str, Plate]) -> Model:
+    """A copy of `model` with the same data, whose unknowns lie along these plates."""
+    extended = copy.copy(model)
+    extended.plates = dict(plates)
+    _apply(extended, {})
+    return extended
 
 
 def _replaceable(model: Model, name: str) -> Expr:
@@ -95,7 +107,7 @@ def _apply(model: Model, new: dict[Expr, Expr]) -> None:
     roots = list(
         dict.fromkeys(e for n in model.nodes.values() for e in (n.expression, *n.inputs()))
     )
-    for leaf in expr.walk(roots):
+    for leaf in leaves(roots):
         if leaf.plate is not None and leaf not in new and leaf.plate.name in model.plates:
             new[leaf] = _on_plate(leaf, model.plates[leaf.plate.name])
     for unknown in model.unknowns.values():
@@ -180,8 +192,8 @@ def _on_plate(index: Expr, plate: Plate) -> Expr:
 def rebound(quantity: Expr, model: Model, keep: Expr | None = None) -> Expr:
     """An expression from a relative of `model`, with this model's unknowns and data of each name."""
     new = {}
-    for leaf in expr.walk([quantity]):
-        if leaf.op.name not in {"variable", "data"} or leaf is keep:
+    for leaf in leaves([quantity]):
+        if leaf is keep:
             continue
         node = model.nodes.get(leaf.name)
         if isinstance(node, Unknown | Data | Observation):

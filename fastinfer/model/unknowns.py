@@ -25,7 +25,7 @@ from fastinfer.distributions.support import Structure, Support
 from fastinfer.errors import InputError, ModelError, ShapeError
 from fastinfer.expr import Expr
 from fastinfer.model.nodes import Unknown
-from fastinfer.model.plates import Plate, Plates, plates_along
+from fastinfer.model.plates import Plate, Plates
 
 CONSTRAINTS = ("ordered", "simplex", "corr_cholesky")
 
@@ -106,8 +106,8 @@ def _axes(shape: Any) -> tuple[Shape, Plates]:
 
 
 def _plates_of_prior(distribution: Distribution, shape: Shape) -> Plates:
-    found = (plates_along(part) for part in distribution.expressions() if part.shape == shape)
-    return next((plates for plates in found if any(plates)), ())
+    found = (part.plates for part in distribution.expressions() if part.shape == shape)
+    return next(filter(None, found), ())
 
 
 def _bounded(prior: Distribution | None, lower: Operand, upper: Operand) -> Distribution:

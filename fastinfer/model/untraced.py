@@ -75,12 +75,12 @@ class CallableDensity(Density):
 
     traced = False
     unimodal = False
-    _snapshot: CallableModel
+    snapshot: CallableModel
 
     @property
     def has_gradient(self) -> bool:  # type: ignore[override]
         """Whether the callable gives its own gradient."""
-        return self._snapshot.has_gradient
+        return self.snapshot.has_gradient
 
     @property
     def terms(self) -> NoReturn:  # type: ignore[override]
@@ -94,7 +94,7 @@ class CallableDensity(Density):
         return {}
 
     def point_function(self) -> PointFunction:
-        return self._snapshot.point_function()
+        return self.snapshot.point_function()
 
     def batch_function(self, quantities: Sequence[str | Expr] = ()) -> BatchFunction:
         width = 1 + sum(int(np.prod(self.resolve(quantity).shape)) for quantity in quantities)

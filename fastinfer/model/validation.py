@@ -19,11 +19,11 @@ from fastinfer.distributions.operands import (
 )
 from fastinfer.errors import FastinferError, InputError, ModelError, ShapeError
 from fastinfer.expr import Expr
-from fastinfer.model.nodes import Derived, Factor, Node, Observation, Unknown
+from fastinfer.model.nodes import Derived, Factor, Node, Observation, Unknown, leaves
 from fastinfer.model.unknowns import require_fit, settled_part
 
 # An infinite number may be a bound or stand for log 0, but cannot be a coefficient.
-_NEEDS_FINITE = {"matmul", "multiply"}
+_NEEDS_FINITE = {"product", "contract", "multiply"}
 
 
 @contextlib.contextmanager
@@ -99,35 +99,38 @@ def _check_covariates(roots: list[Expr]) -> None:
             if not arg.varies:
                 met[arg] = met.get(arg, False) or node.op.name in _NEEDS_FINITE
     for covariate, must_be_finite in met.items():
-        with np.errstate(all="ignore"):
-            values = current_value(covariate) if covariate.args else covariate.value
-        if problem := _first_bad_number(values, must_be_finite):
+        if problem := _first_bad_number(current_value(covariate), must_be_finite):
+            problem = next(filter(None, map(_bad_sparse_entry, expr.walk(roots))), problem)
             raise InputError(
                 f"{_source(covariate)} holds {problem}. Drop that row from all the data, or fill "
                 "it in."
             )
 
 
-def _first_bad_number(values: Any, must_be_finite: bool) -> str:
-    stored: NDArray[Any] = values.data if hasattr(values, "tocoo") else np.asarray(values)
-    if stored.dtype.kind != "f":
-        return ""
-    flat = stored.ravel(order="K")
+def _first_bad_number(values: NDArray[Any], must_be_finite: bool) -> str:
     with np.errstate(all="ignore"):
-        if np.isfinite(flat.sum()):
+        if values.dtype.kind != "f" or np.isfinite(values.sum()):
             return ""
-    passes = np.isfinite(stored) if must_be_finite else ~np.isnan(stored)
-    if passes.all():
+    passes = np.isfinite(values) if must_be_finite else ~np.isnan(values)
+    return "" if passes.all() else first_failure(passes, values)
+
+
+def _bad_sparse_entry(node: Expr) -> str:
+    """If `node` is a product with a sparse matrix, the first entry of that which is not finite."""
+    if node.op.name != "segment_sum" or (terms := node.args[0]).op.name != "multiply":
         return ""
-    if not hasattr(values, "tocoo"):
-        return first_failure(passes, stored)
-    entries = values.tocoo()
-    row, column = min(zip(entries.row[~passes], entries.col[~passes], strict=True))
+    entries, gathered = terms.args
+    if entries.varies or gathered.op.name != "take" or gathered.args[1].varies:
+        return ""
+    values, rows, columns = expr.evaluate([entries, node.args[1], gathered.args[1]])
+    if values.size != rows.size or (finite := np.isfinite(values.ravel())).all():
+        return ""
+    row, column = min(zip(rows[~finite], columns[~finite], strict=True))
     return "NaN or infinity" + place_text((int(row), int(column)))
 
 
 def _source(covariate: Expr) -> str:
-    names = [repr(leaf.name) for leaf in expr.walk([covariate]) if leaf.op.name == "data"]
+    names = [repr(leaf.name) for leaf in leaves([covariate])]
     if not names:
         return "a covariate"
     return f"{'a covariate made from ' if covariate.args else ''}the data {', '.join(names)}"
@@ -201,7 +204,7 @@ def check_ownership(node: Node, nodes: dict[str, Node]) -> None:
     roots = [
         e for e in node.inputs() if e is not node.expression or isinstance(node, Derived | Factor)
     ]
-    for leaf in expr.walk(roots):
+    for leaf in leaves(roots):
         if leaf.op.name == "variable" and (
             leaf.name not in nodes or nodes[leaf.name].expression is not leaf
         ):

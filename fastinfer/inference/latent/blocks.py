@@ -165,9 +165,10 @@ class Importance(BlockIntegral):
         pairs = self.shares[::2] + self.shares[1::2]
         return float(np.sqrt(np.sum(np.square(pairs - 2 / self.count))))
 
-    def resampled(self, rng: np.random.Generator) -> Array:
-        """One draw of u: in each block, a node chosen in proportion to its share."""
+    def resampled(self, count: int, rng: np.random.Generator) -> Array:
+        """Draws of u, as rows: in each block, a node chosen in proportion to its share."""
         joint = self.mode.joint
-        chosen = variates.categorical(rng, joint.block_sizes.shape, self.shares[:, :-1].T)[joint.block_of]
+        shape = (count, len(joint.block_sizes))
+        chosen = variates.categorical(rng, shape, self.shares[:, :-1].T)[:, joint.block_of]
         offsets = self._halves[chosen // 2, np.arange(joint.size)]
         return np.asarray(self.mode.u + np.where(chosen % 2, -offsets, offsets))
