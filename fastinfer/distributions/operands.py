@@ -103,7 +103,7 @@ def choose(condition: Operand, if_true: Operand, if_false: Operand) -> Operand:
 
 
 def shifted(value: Operand, shift: Operand) -> Operand:
-    """value + shift, with no trace of a shift of 0."""
+    """Value + shift, with no trace of a shift of 0."""
     return value if is_number(shift, 0.0) else value + shift
 
 

@@ -56,7 +56,7 @@ def _as_series(pandas: Any, name: str, column: Any) -> Any:
 
 
 def _plain(pandas: Any, column: Any) -> Any:
-    """A column in a form that formulae codes as R would: it keeps only an ordered category's order."""
+    """A column that formulae codes as R would; it respects only an ordered category's order."""
     if isinstance(column.dtype, pandas.CategoricalDtype):
         return column.cat.remove_unused_categories().cat.as_ordered()
     column = column.infer_objects()

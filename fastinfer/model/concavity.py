@@ -59,11 +59,13 @@ def is_unimodal(model: Model, *, priors: bool) -> bool:
     if any(varies(support.lower) or varies(support.upper) for support in supports):
         return False
     terms = [node for node in model.observations.values() if any(map(varies, node.inputs()))]
-    counted = {u.variable: u.prior for u in model.unknowns.values() if (priors or u.latent) and u.prior}
+    counted = {
+        u.variable: u.prior for u in model.unknowns.values() if (priors or u.latent) and u.prior
+    }
     # A prior on a regression's coefficients can pull against the data and make a second mode.
-    if len(terms) == 1 and (spread := _regression_spread(terms[0])) is not None:
-        if all(variable is spread and _suits_spread(prior) for variable, prior in counted.items()):
-            return True
+    spread = _regression_spread(terms[0]) if len(terms) == 1 else None
+    if spread is not None and all(v is spread and _suits_spread(p) for v, p in counted.items()):
+        return True
     return all(map(_is_concave, terms)) and all(map(_is_log_concave, counted.values()))
 
 

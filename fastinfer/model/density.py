@@ -59,8 +59,8 @@ class Density:
     >>> m = fi.Model()
     >>> rate = m.param("rate", fi.dist.Exponential(1))
     >>> density = m.compile()
-    >>> density.value_and_grad([0.0])
-    (-1.0, array([0.]))
+    >>> density.value_and_grad([np.log(2)])[1]
+    array([-1.])
     >>> float(density.constrain([0.0])["rate"])
     1.0
     """

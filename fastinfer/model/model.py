@@ -321,7 +321,7 @@ class Model(Contents):
         link : str, optional
             By default identity for the normal family, logit for chances, and otherwise log.
         offset, trials, weights : column name or array, optional
-            The formula can also hold ``offset(...)``, and ``cbind(successes, failures)`` on the left.
+            A formula can also say ``offset(...)`` and ``cbind(successes, failures) ~``.
         priors : dict, optional
             A distribution for any parameter, by name; the others are flat.
         namespace : dict, optional

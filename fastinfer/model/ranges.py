@@ -52,7 +52,9 @@ _RULES: dict[str, Callable[..., Range]] = {
     **dict.fromkeys(["exp", "sqrt", "square", "absolute", "softplus"], lambda _: _POSITIVE),
     **dict.fromkeys(["expit", "ndtr"], lambda _: _UNIT),
     **dict.fromkeys(["sum", "cumsum", "power", "segment_sum"], _keeps_sign),
-    **dict.fromkeys(["positive", "take", "slice", "reshape", "transpose", "broadcast"], lambda a, *_: a),
+    **dict.fromkeys(
+        ["positive", "take", "slice", "reshape", "transpose", "broadcast"], lambda a, *_: a
+    ),
     "place": lambda *parts: _keeps_sign(_hull(*parts)),
 }
 _ARGUMENTS_THAT_COUNT = {

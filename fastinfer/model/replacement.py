@@ -133,7 +133,7 @@ def _substituted(roots: list[Expr], new: dict[Expr, Expr]) -> list[Expr]:
 
 
 def _recheck(model: Model, node: Node, *, values_are_new: bool) -> None:
-    """Check a node, but let covariates outgrow their observed values: prediction needs no values."""
+    """Check a node, but let covariates outgrow the observed values, which prediction ignores."""
     model.unchecked -= {node.name}
     if isinstance(node, Observation) and not values_are_new:
         try:
@@ -190,7 +190,7 @@ def _on_plate(index: Expr, plate: Plate) -> Expr:
 
 
 def rebound(quantity: Expr, model: Model, keep: Expr | None = None) -> Expr:
-    """An expression from a relative of `model`, with this model's unknowns and data of each name."""
+    """An expression from a relative of `model`, on this model's unknowns and data by name."""
     new = {}
     for leaf in leaves([quantity]):
         if leaf is keep:

@@ -151,9 +151,10 @@ def _check_qualifiers(node: Observation) -> None:
             )
     both = np.logical_and(given.get("right_censored", False), given.get("left_censored", False))
     if both.any():
+        place = tuple(np.argwhere(np.atleast_1d(both))[0].tolist())
         raise InputError(
-            f"the value{place_text(tuple(np.argwhere(np.atleast_1d(both))[0].tolist()))} is censored "
-            "on both sides. For an interval, use m.factor with the distribution's cdf."
+            f"the value{place_text(place)} is censored on both sides. For an interval, use "
+            "m.factor with the distribution's cdf."
         )
 
 

@@ -1,5 +1,6 @@
 """The sparse L D L' factorisation, a column at a time in numpy."""
 
+import itertools
 from collections.abc import Iterator
 from typing import Any, TypeAlias
 
@@ -50,7 +51,7 @@ def factor(starts: Indices, rows: Indices, head: int, values: Array) -> float:
 
 def solve(starts: Indices, rows: Indices, values: Array, sides: Array, half: bool) -> None:
     """Multiply by inverse(L D L'), or if `half` by inverse(sqrt(D) L')."""
-    spans = [slice(start + 1, end) for start, end in zip(starts[:-1], starts[1:], strict=True)]
+    spans = [slice(start + 1, end) for start, end in itertools.pairwise(starts)]
     for column, below in enumerate([] if half else spans):
         sides[rows[below]] -= np.outer(values[below], sides[column])
     sides /= values[starts[:-1], None] ** (0.5 if half else 1)

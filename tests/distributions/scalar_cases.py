@@ -115,9 +115,7 @@ CASES = {
         lambda x, m, s: (m - x) / s - mp.exp((m - x) / s) - mp.log(s),
     ),
     "Uniform": Case(dist.Uniform, (0.0, 3.0), stats.uniform(0, 3), lambda x, a, b: -mp.log(b - a)),
-    "Exponential": Case(
-        dist.Exponential, (2.5,), stats.expon(0, 0.4), lambda x, r: gamma(x, 1, r)
-    ),
+    "Exponential": Case(dist.Exponential, (2.5,), stats.expon(0, 0.4), lambda x, r: gamma(x, 1, r)),
     "Gamma": Case(dist.Gamma, (2.5, 4.0), stats.gamma(2.5, 0, 0.25), gamma),
     "Gamma-spiked": Case(dist.Gamma, (0.2, 1.0), stats.gamma(0.2), gamma),
     "ChiSquared": Case(dist.ChiSquared, (3.0,), stats.chi2(3), lambda x, k: gamma(x, k / 2, 0.5)),
@@ -162,7 +160,10 @@ CASES = {
         lambda x, t: binomial(x, 1, expit(t)),
     ),
     "Binomial": Case(
-        lambda p: dist.Binomial(20, p), (0.3,), stats.binom(20, 0.3), lambda x, p: binomial(x, 20, p)
+        lambda p: dist.Binomial(20, p),
+        (0.3,),
+        stats.binom(20, 0.3),
+        lambda x, p: binomial(x, 20, p),
     ),
     "Binomial-logit": Case(
         lambda t: dist.Binomial(9, logit=t),

@@ -92,8 +92,12 @@ def test_three_derivatives_match_mpmath(case):
             counts = tuple(np.bincount(axes, minlength=len(point)).tolist()) if axes else 0
             with mp.workdps(60):
                 log_density = lambda *p: case.exact(mp.mpf(value), *p)  # noqa: E731
-                exact = mp.diff(log_density, case.parameters, counts) if axes else log_density(*point)
-            assert_allclose(np.asarray(derivatives)[axes], float(exact), 1e-6, 1e-9, err_msg=str(axes))
+                exact = (
+                    mp.diff(log_density, case.parameters, counts) if axes else log_density(*point)
+                )
+            assert_allclose(
+                np.asarray(derivatives)[axes], float(exact), 1e-6, 1e-9, err_msg=str(axes)
+            )
 
 
 def test_draws_follow_the_distribution(case):
@@ -106,7 +110,9 @@ def test_draws_follow_the_distribution(case):
     possible = expected > 1e-6
     assert found[~possible].sum() == 0
     assert stats.chisquare(found[possible], expected[possible]).pvalue > 1e-4
-    assert_array_equal(ours.sample((2, 3), rng=5), pickle.loads(pickle.dumps(ours)).sample((2, 3), 5))
+    assert_array_equal(
+        ours.sample((2, 3), rng=5), pickle.loads(pickle.dumps(ours)).sample((2, 3), 5)
+    )
     assert np.ndim(ours.sample(rng=0)) == 0
 
 

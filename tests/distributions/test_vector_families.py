@@ -99,7 +99,9 @@ def test_autoregression_is_the_normal_with_a_geometric_covariance(length):
     draws = dist.AutoRegressive(-0.7, 1.5, 2.0).sample((40_000, length), rng=0)
     assert_allclose(np.cov(draws.T), cov, atol=0.12)
     expected = stats.multivariate_normal(np.full(length, 2.0), cov).logpdf(draws[:3])
-    assert_allclose(traced_logpdf(lambda r: dist.AutoRegressive(r, 1.5, 2), -0.7, draws[:3]), expected)
+    assert_allclose(
+        traced_logpdf(lambda r: dist.AutoRegressive(r, 1.5, 2), -0.7, draws[:3]), expected
+    )
 
 
 INITIAL, MEANS = np.array([0.6, 0.4, 0.0]), np.array([-1.0, 0.5, 60.0])

@@ -60,7 +60,9 @@ def test_new_data_give_what_a_new_model_gives():
     new = {"x": [1.0, 5.0, 2.0, 0.0, 4.0], "y": [1.0, 2.0, 3.0, 4.0, 5.0]}
     labels, point = ["c", "a", "b", "a", "c"], [0.1, 0.2, 0.3, 0.4]
     replaced = m.with_data(g=labels, **new)
-    assert replaced.compile().logp(point) == pytest.approx(grouped(labels, **new).compile().logp(point))
+    assert replaced.compile().logp(point) == pytest.approx(
+        grouped(labels, **new).compile().logp(point)
+    )
     assert replaced.compile().names == ["tau", "u[a]", "u[b]", "u[c]"]
     assert replaced.compile().values(m["u"]["b"], point) == 0.3
     assert m.compile().logp([0.1, 0.2, 0.3]) == before
@@ -144,7 +146,13 @@ def test_a_conditioned_unknown_still_keeps_to_its_bounds():
 
 def test_the_graph_has_the_direct_parents_and_the_plates():
     graph = grouped().with_data(y=[3, 2, 1], x=[0, 1, 5]).graph()
-    assert set(graph.edges) == {("tau", "u"), ("g", "mean"), ("x", "mean"), ("u", "mean"), ("mean", "y")}
+    assert set(graph.edges) == {
+        ("tau", "u"),
+        ("g", "mean"),
+        ("x", "mean"),
+        ("u", "mean"),
+        ("mean", "y"),
+    }
     assert graph.d_separated("tau", "y", given=["u"])
     assert list(graph.plates["g"]) == ["u"]
 
@@ -170,14 +178,20 @@ REFUSALS = [
         lambda m, a: m.factor("f", sparse.csc_array(X) @ np.stack([a, a])),
         r'factor\("f"\).*NaN.* at row 1, column 1',
     ),
-    (lambda m, a: m.factor("f", a * np.log(m["x"] - 2)), "made from the data 'x' holds NaN at row 0"),
+    (
+        lambda m, a: m.factor("f", a * np.log(m["x"] - 2)),
+        "made from the data 'x' holds NaN at row 0",
+    ),
     (
         lambda m, a: m.observe("y", dist.Normal(a * np.ones((3, 1)), 1), [1, 2, 3]),
         r"would broadcast to \(3, 3\); drop the extra axis",
     ),
     (lambda m, a: m.observe("y", dist.Normal(a * np.ones(3), 1), np.ones((3, 1))), "broadcast"),
     (lambda m, a: m.observe("y", dist.Normal(a * np.ones(3), 1), 1.0), "broadcast"),
-    (lambda m, a: m.observe("y", dist.Poisson(a), [1, -2]), "whole numbers >= 0, but got -2 at row 1"),
+    (
+        lambda m, a: m.observe("y", dist.Poisson(a), [1, -2]),
+        "whole numbers >= 0, but got -2 at row 1",
+    ),
     (lambda m, a: m.observe("y", dist.Poisson(a), [1.5]), "1.5 at row 0"),
     (lambda m, a: m.observe("y", dist.Binomial(m["x"], a), [1, 3]), "3 at row 1"),
     (lambda m, a: m.observe("y", dist.Gamma(a, 1), [1, 0]), "> 0, but got 0 at row 1"),

@@ -61,7 +61,9 @@ class BlockIntegral:
         theta = np.broadcast_to(self.mode.theta, (len(offsets), len(self.mode.theta)))
         return np.concatenate([theta, self.mode.u + offsets, *more], axis=1)
 
-    def _weighted(self, function: Function, width: int) -> Iterator[tuple[slice, tuple[Array, ...]]]:
+    def _weighted(
+        self, function: Function, width: int
+    ) -> Iterator[tuple[slice, tuple[Array, ...]]]:
         """`function` at the nodes with their shares. A node of no weight may overflow: it moves."""
         for span in self._chunks(width):
             shares = self.shares[span]
@@ -82,7 +84,11 @@ class BlockIntegral:
         means, hessian, centre = 0.0, np.zeros((size, size)), None
         for span, (scores, bends) in self._weighted(self.mode.joint.block_scores, size + 1):
             # Scores are taken from those of one node, or their variance would cancel away.
-            centre = scores[np.argmax(self.shares[span].sum(axis=1))].copy() if centre is None else centre
+            centre = (
+                scores[np.argmax(self.shares[span].sum(axis=1))].copy()
+                if centre is None
+                else centre
+            )
             scores -= centre
             weighted = self.shares[span, :, None] * scores
             means = means + weighted.sum(axis=0)
@@ -121,7 +127,9 @@ class GaussHermite(BlockIntegral):
         pull = np.triu(root.mT @ moments)
         pull = pull + np.triu(pull, 1).mT + np.eye(self.axes)
         rows, columns = joint.pattern.rows, joint.pattern.columns
-        matrix = (root @ pull @ root.mT)[joint.block_of[rows], self._axis_of[rows], self._axis_of[columns]]
+        matrix = (root @ pull @ root.mT)[
+            joint.block_of[rows], self._axis_of[rows], self._axis_of[columns]
+        ]
         slopes = [
             joint.first_order(mode.theta, mode.u, weights)[1:]
             for weights in (mode.pattern_weights(matrix), np.zeros(len(matrix)))

@@ -10,8 +10,8 @@ import numpy as np
 
 from fastinfer import expr
 from fastinfer.expr import Expr
-from fastinfer.expr.ops.gathers import segment_sum, take
-from fastinfer.expr.ops.shapes import broadcast
+from fastinfer.expr.ops.gathers import segment_sum
+from fastinfer.expr.ops.shapes import broadcast, place
 from fastinfer.inference.latent import cholesky
 from fastinfer.inference.latent.cholesky import Indices, Pattern
 from fastinfer.inference.latent.rows import (
@@ -73,7 +73,9 @@ class Joint:
         """Choose each latent's place in u, and find the pattern of the factor."""
         ordered = sorted(self.sources, key=lambda source: source in self.dense)
         ends = np.cumsum([source.size for source in ordered])
-        self.places = {s: np.arange(end - s.size, end) for s, end in zip(ordered, ends, strict=True)}
+        self.places = {
+            s: np.arange(end - s.size, end) for s, end in zip(ordered, ends, strict=True)
+        }
         free = self.size - self.border
         left, right = self.links(self._rows)
         ranks = np.append(cholesky.elimination_ranks(free, left, right), np.arange(free, self.size))
@@ -138,7 +140,9 @@ class Joint:
             used = (left >= 0) & (right >= 0)
             if not used.all() or (left == right).any():
                 entry = np.where(used, entry * (1.0 + (left == right)), 0.0)
-            others.append(_scattered(entry, self.pattern.positions(left * used, right * used), count))
+            others.append(
+                _scattered(entry, self.pattern.positions(left * used, right * used), count)
+            )
         if diagonal:
             others.append(_scattered(total_of(diagonal), self.pattern.diagonal, count))
         if self.border:
@@ -165,7 +169,9 @@ class Joint:
         block = expr.jacobian(self._value_and_slope[1], self.u, seed).reshape(-1)
         rows, columns = self._border_rows, self._border_columns
         entries = gathered(block, rows * self.border + columns)
-        return _scattered(entries, self.pattern.positions(rows, free + columns), len(self.pattern.rows))
+        return _scattered(
+            entries, self.pattern.positions(rows, free + columns), len(self.pattern.rows)
+        )
 
     @functools.cached_property
     def is_quadratic(self) -> bool:
@@ -175,13 +181,15 @@ class Joint:
 
     @functools.cached_property
     def _block_values(self) -> Expr:
-        """f as one part for each block, and last the part that no latent enters."""
+        """F as one part for each block, and last the part that no latent enters."""
         count = len(self.block_sizes)
         if self.border:
             return np.stack([self._value_and_slope[0], 0.0])
         parts = [np.concatenate([np.zeros(count), self._rest.reshape(1)])]
         for rows in self._rows:
-            reads = functools.reduce(np.maximum, map(self.places_of, rows.slots), np.full(rows.values.size, -1))
+            reads = functools.reduce(
+                np.maximum, map(self.places_of, rows.slots), np.full(rows.values.size, -1)
+            )
             parts.append(_scattered(rows.values, np.append(self.block_of, count)[reads], count + 1))
         return expr.simplify(filled([total_of(parts)], self.contents))[0]
 
@@ -214,14 +222,18 @@ class Joint:
         """(theta, u, c) -> f_u,theta, and the slopes of f + c . H in theta and in u."""
         (value, slope), (weights, weighted) = self._value_and_slope, self._weighted_curvature
         slopes = expr.gradient(value + weighted, [self.theta, self.u])
-        return self.compile([self.theta, self.u, weights], [expr.jacobian(slope, self.theta), *slopes])
+        return self.compile(
+            [self.theta, self.u, weights], [expr.jacobian(slope, self.theta), *slopes]
+        )
 
     @functools.cached_property
     def second_order(self) -> expr.Function:
         """(z, V, c, w) -> H_z V, and the Hessian in z of f + c . H + w . f_u times V."""
         (value, slope), (weights, weighted) = self._value_and_slope, self._weighted_curvature
         adjoint = expr.variable("(adjoint)", (self.size,))
-        total = value + weighted if self.is_quadratic else value + weighted + np.sum(adjoint * slope)
+        total = (
+            value + weighted if self.is_quadratic else value + weighted + np.sum(adjoint * slope)
+        )
         z, (total, curvature) = self.packed([total, self._curvature])
         directions = expr.variable("(directions)", (z.size, self.theta.size))
         parts = expr.simplify([curvature, *expr.gradient(total, [z])])
@@ -230,13 +242,13 @@ class Joint:
 
     @functools.cached_property
     def by_block(self) -> expr.Function:
-        """z -> each block's part of f."""
+        """Z -> each block's part of f."""
         z, outputs = self.packed([self._block_values])
         return self.compile([z], outputs)
 
     @functools.cached_property
     def block_slopes(self) -> expr.Function:
-        """(z and a share for each block) -> the slopes in theta and u of the blocks' weighted sum."""
+        """(z and a share for each block) -> the slopes in theta and u of the weighted sum."""
         shares = expr.variable("(shares)", self._block_values.shape)
         slopes = expr.gradient(np.sum(shares * self._block_values), [self.theta, self.u])
         z, outputs = self.packed(slopes, shares)
@@ -271,7 +283,7 @@ def _scattered(values: Expr, positions: Indices, count: int) -> Expr:
     values = broadcast(values, positions.shape)
     first, length = int(positions[0]), len(positions)
     if np.array_equal(positions, np.arange(first, first + length)):
-        return values if length == count else np.pad(values, (first, count - first - length))
+        return place((count,), [(range(first, first + length),)], [values])
     return segment_sum(values, expr.data("(positions)", positions, copy=False), count)
 
 

@@ -41,12 +41,18 @@ class Marginal:
         self.split, self.dim, joint = split, len(split.free), split.joint
         self.nodes = nodes if nodes is None else whole_number("nodes", nodes)
         self._largest_block = int(joint.block_sizes.max())
-        self.rules = [n for n in _LADDER if self._work(n) <= _AFFORDABLE or (n <= 31 and self._largest_block == 1)]
+        self.rules = [
+            n
+            for n in _LADDER
+            if self._work(n) <= _AFFORDABLE or (n <= 31 and self._largest_block == 1)
+        ]
         if self._largest_block > _LARGEST_BLOCK or len(self.rules) < 2:
             self.rules = []
         if joint.is_quadratic or (nodes is None and not self.rules):
             self.nodes = 1
-        if self.nodes not in {None, 1} and (self.nodes > _LADDER[-1] or self._work(self.nodes) > _MOST_WORK):
+        if self.nodes not in {None, 1} and (
+            self.nodes > _LADDER[-1] or self._work(self.nodes) > _MOST_WORK
+        ):
             raise LimitError(
                 f"nodes={nodes} is too many: the most is {_LADDER[-1]}, and a block of "
                 f"{self._largest_block:,} linked latents takes nodes ** {self._largest_block:,} "
@@ -62,7 +68,9 @@ class Marginal:
 
     def _work(self, nodes: int) -> float:
         joint = self.split.joint
-        return float(nodes) ** min(self._largest_block, 100) * max(joint.rows_read, 50 * joint.size, 1000)
+        return float(nodes) ** min(self._largest_block, 100) * max(
+            joint.rows_read, 50 * joint.size, 1000
+        )
 
     def initial_point(self) -> Array:
         return self.split.density.initial_point()[self.split.free]
@@ -130,7 +138,9 @@ class Marginal:
 
     def _rule(self, mode: Mode) -> GaussHermite:
         if self._integral is None or self._integral[0].mode is not mode:
-            self._integral = (GaussHermite(mode, self.nodes), 0.0) if self.nodes else self._refined(mode)
+            self._integral = (
+                (GaussHermite(mode, self.nodes), 0.0) if self.nodes else self._refined(mode)
+            )
         return self._integral[0]
 
     def _refined(self, mode: Mode) -> tuple[GaussHermite, float]:
@@ -187,13 +197,18 @@ class Marginal:
         value, gradient = self.value_and_grad(mode.theta)
         reference, errors = self.reference(mode), np.sqrt(np.diagonal(covariance))
         moves = reference.gradients() @ covariance / np.where(errors > 0, errors, np.inf)
-        shifts = np.abs(moves.sum(axis=0) - gradient @ covariance / np.where(errors > 0, errors, np.inf))
+        shifts = np.abs(
+            moves.sum(axis=0) - gradient @ covariance / np.where(errors > 0, errors, np.inf)
+        )
         figures = {"loglik_error": value - reference.value, "shift": float(shifts.max(initial=0))}
         noise = np.zeros(self.dim)
         if isinstance(reference, Importance):
             pairs = moves[::2] + moves[1::2]
             noise = pairs.std(axis=0) * math.sqrt(len(pairs))
-            figures |= {"loglik_error_se": reference.value_error, "shift_se": float(noise.max(initial=0))}
+            figures |= {
+                "loglik_error_se": reference.value_error,
+                "shift_se": float(noise.max(initial=0)),
+            }
         if np.all(shifts - 2 * noise <= WORST_SHIFT):
             return [], figures
         worst = int(np.argmax(shifts - 2 * noise))

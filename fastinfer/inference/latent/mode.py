@@ -41,7 +41,7 @@ class Mode:
 
     @property
     def drift(self) -> Array:
-        """du / dtheta."""
+        """Du / dtheta."""
         return self._first_order[1]
 
     @property

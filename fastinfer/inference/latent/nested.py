@@ -1,4 +1,4 @@
-"""Nested Laplace: the latents by Laplace's method, the rest by quadrature or importance sampling."""
+"""Nested Laplace: latents by Laplace's method, the rest by quadrature or importance sampling."""
 
 from __future__ import annotations
 
@@ -8,14 +8,13 @@ from typing import Any
 import numpy as np
 
 from fastinfer._kernels.functions import BatchFunction
-from fastinfer.arguments import Array, memory_limit, require_memory, whole_number
+from fastinfer.arguments import Array, require_memory, whole_number
 from fastinfer.check import Check
 from fastinfer.distributions import variates
 from fastinfer.errors import InferenceError, LimitError, ModelError
 from fastinfer.expr import Expr
 from fastinfer.inference.integration import (
     Frame,
-    Integral,
     Target,
     WeightedDraws,
     integrate,
@@ -50,14 +49,19 @@ def nested_laplace(
     """
     if not model.latent_names:
         raise ModelError("Nested Laplace needs random effects; declare them with m.latent.")
-    marginal, draws = Marginal(split_of(model, bayesian=True), nodes=1), whole_number("draws", draws, 20)
+    marginal, draws = (
+        Marginal(split_of(model, bayesian=True), nodes=1),
+        whole_number("draws", draws, 20),
+    )
     if marginal.dim > MOST_PARAMETERS:
         raise LimitError(
             f"Nested Laplace takes at most {MOST_PARAMETERS} unknowns besides the latents, and "
             f"there are {marginal.dim:,}. Use fi.sample."
         )
     size = marginal.split.density.dim
-    require_memory(f"Keeping {draws:,} draws of {size:,} unknowns", 24.0 * draws * size, "Use fi.mle.")
+    require_memory(
+        f"Keeping {draws:,} draws of {size:,} unknowns", 24.0 * draws * size, "Use fi.mle."
+    )
     posterior = NestedPosterior(marginal, draws, as_generator(rng))
     if not check:
         posterior.check = Check.skipped(**posterior.check.figures)
@@ -70,7 +74,9 @@ class NestedPosterior(SampledPosterior):
     def __init__(self, marginal: Marginal, draws: int, rng: np.random.Generator) -> None:
         split = marginal.split
         peaks = find_peaks(marginal, 4) if marginal.dim else []
-        peaks = [p for p in peaks if p is peaks[0] or (p.converged and p.value > peaks[0].value - 20)]
+        peaks = [
+            p for p in peaks if p is peaks[0] or (p.converged and p.value > peaks[0].value - 20)
+        ]
         frames = [Frame(peak.point, peak.root) for peak in peaks]
         centre = peaks[0].point if peaks else np.empty(0)
         marginal.value_and_grad(centre)
@@ -95,7 +101,9 @@ class NestedPosterior(SampledPosterior):
             self._sharpen(marginal, frames, outer, corrected)
         self.check = Check.of(_reasons(peaks, correction, figures), **figures)
 
-    def _errors(self, outer: WeightedDraws, corrected: WeightedDraws, points: Array) -> dict[str, Any]:
+    def _errors(
+        self, outer: WeightedDraws, corrected: WeightedDraws, points: Array
+    ) -> dict[str, Any]:
         """Monte Carlo errors, and how far the correction moved the plain nested answer."""
         mean, sd, mean_errors, sd_errors = corrected.moments(points)
         plain_mean = outer.weights @ points
@@ -105,18 +113,26 @@ class NestedPosterior(SampledPosterior):
             "ess": corrected.ess,
             "mean_error": float(mean_errors.max()),
             "sd_error": float(sd_errors.max()),
-            "laplace_shift": float(np.max(np.abs(mean - plain_mean) / np.where(sd > 0, sd, np.inf))),
+            "laplace_shift": float(
+                np.max(np.abs(mean - plain_mean) / np.where(sd > 0, sd, np.inf))
+            ),
             "laplace_evidence_error": outer.log_integral - corrected.log_integral,
         }
 
     def _sharpen(
-        self, marginal: Marginal, frames: list[Frame], outer: WeightedDraws, corrected: WeightedDraws
+        self,
+        marginal: Marginal,
+        frames: list[Frame],
+        outer: WeightedDraws,
+        corrected: WeightedDraws,
     ) -> None:
-        """Take the evidence and the parameters' moments from quadrature, moved by the correction."""
+        """Take the evidence and the parameters' moments from quadrature, with the correction."""
         split = marginal.split
         values = [split.values[split.unknowns[name].variable] for name in split.parameters]
         try:
-            found = integrate(_target(marginal, values), frames, rtol=1e-4, budget=2 * len(outer.points) + 4000)
+            found = integrate(
+                _target(marginal, values), frames, rtol=1e-4, budget=2 * len(outer.points) + 4000
+            )
         except InferenceError:
             return
         if not found.error < outer.log_integral_error:
@@ -137,10 +153,16 @@ class NestedPosterior(SampledPosterior):
             self._moments[self._resolve(name)] = tuple(m.reshape(column.shape[1:]) for m in moments)  # type: ignore[assignment]
 
     def _mean(self, expression: Expr) -> Array:
-        return self._moments[expression][0] if expression in self._moments else super()._mean(expression)
+        return (
+            self._moments[expression][0]
+            if expression in self._moments
+            else super()._mean(expression)
+        )
 
     def _sd(self, expression: Expr) -> Array:
-        return self._moments[expression][1] if expression in self._moments else super()._sd(expression)
+        return (
+            self._moments[expression][1] if expression in self._moments else super()._sd(expression)
+        )
 
 
 def _target(marginal: Marginal, quantities: list[Expr]) -> Target:
@@ -150,7 +172,9 @@ def _target(marginal: Marginal, quantities: list[Expr]) -> Target:
     def evaluate(columns: Array) -> Array:
         points = np.ascontiguousarray(columns.T)
         found = function.map(points, threads=1) if function else ()
-        return np.vstack([[marginal.logp(p) for p in points], *(v.reshape(len(v), -1).T for v in found)])
+        return np.vstack(
+            [[marginal.logp(p) for p in points], *(v.reshape(len(v), -1).T for v in found)]
+        )
 
     width = 1 + sum(quantity.size for quantity in quantities)
     cost = 4e-5 + 4 * split.joint.inner.cost
@@ -169,7 +193,9 @@ class _Correction:
             self.noise, self.nodes = 0.0, marginal.reference(centre).nodes  # type: ignore[attr-defined]
         wanted = _INNER_DRAWS * (self.noise / _LOUDEST_CORRECTION) ** 2
         self.measurable = wanted <= 4 * _INNER_DRAWS
-        self.inner_draws = 2 * math.ceil(max(wanted, _INNER_DRAWS) / 2) if self.measurable else _INNER_DRAWS
+        self.inner_draws = (
+            2 * math.ceil(max(wanted, _INNER_DRAWS) / 2) if self.measurable else _INNER_DRAWS
+        )
 
     def draw(self, outer: WeightedDraws) -> tuple[Array, Array]:
         """Points of the whole density, a few for each of `outer`, and each one's log correction."""
@@ -182,7 +208,9 @@ class _Correction:
             else:
                 latents[row], corrections[row] = self._at(mode, repeats)
         z, outputs = self.joint.packed(filled([split.coordinates()], self.joint.contents))
-        points = np.hstack([np.repeat(outer.points, repeats, axis=0), latents.reshape(count * repeats, -1)])
+        points = np.hstack(
+            [np.repeat(outer.points, repeats, axis=0), latents.reshape(count * repeats, -1)]
+        )
         return self.joint.compile([z], outputs).map(points)[0], corrections
 
     def _at(self, mode: Mode, repeats: int) -> tuple[Array, float]:

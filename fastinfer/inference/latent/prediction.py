@@ -22,14 +22,20 @@ class Linearized:
         self.joint, self.size = joint, quantity.size
         self._rows, dense = _rows_of(quantity, joint)
         rows, slots = self._rows, self._rows.slots
-        self._dense_places = np.concatenate([np.empty(0, np.intp), *(joint.places[s] for s in dense)])
+        self._dense_places = np.concatenate(
+            [np.empty(0, np.intp), *(joint.places[s] for s in dense)]
+        )
         width = joint.theta.size + len(self._dense_places)
-        require_memory(f"The errors of {self.size:,} values", 32.0 * (self.size + joint.size) * width)
+        require_memory(
+            f"The errors of {self.size:,} values", 32.0 * (self.size + joint.size) * width
+        )
         outputs = [rows.values, *(expr.jacobian(rows.values, v) for v in [joint.theta, *dense])]
         outputs += expr.gradient(np.sum(rows.values), [slot.variable for slot in slots])
         self._places = [np.maximum(joint.places_of(slot), 0) for slot in slots]
         held = {s.variable: gathered(joint.u, p) for s, p in zip(slots, self._places, strict=True)}
-        self._function = joint.compile([joint.theta, joint.u], filled(outputs, joint.contents | held))
+        self._function = joint.compile(
+            [joint.theta, joint.u], filled(outputs, joint.contents | held)
+        )
         self._dense_count = len(dense)
 
     def at(self, mode: Mode) -> tuple[Array, Array, Array, Array]:
@@ -74,7 +80,9 @@ def _covering(mode: Mode, left: Indices, right: Indices) -> Factor:
     """A factor of H whose pattern, and so whose selected inverse, holds these pairs too."""
     old = mode.joint.pattern
     found = np.minimum(old.positions(left, right), len(old.rows) - 1)
-    if np.array_equal([old.rows[found], old.columns[found]], [np.maximum(left, right), np.minimum(left, right)]):
+    if np.array_equal(
+        [old.rows[found], old.columns[found]], [np.maximum(left, right), np.minimum(left, right)]
+    ):
         return mode.factor
     pattern = Pattern(old.size, np.append(old.rows, left), np.append(old.columns, right))
     entries = np.zeros(len(pattern.rows))

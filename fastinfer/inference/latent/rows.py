@@ -10,6 +10,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
@@ -80,7 +81,9 @@ def split_sum(total: Expr, sources: Collection[Expr]) -> tuple[list[Expr], Expr]
         elif parts := list(_summands(node, weight, active)):
             pending += parts
         else:
-            by_shape.setdefault(node.shape, []).append(node if weight.number == 1 else weight * node)
+            by_shape.setdefault(node.shape, []).append(
+                node if weight.number == 1 else weight * node
+            )
     return [total_of(parts) for parts in by_shape.values()], total_of(rest)
 
 
@@ -168,8 +171,8 @@ class _Reader:
     def _new_slot(self, source: Expr, index: Indices) -> Expr:
         self.slots.append(Slot(expr.variable("(slot)", index.shape), source, index))
         if len(self.slots) > MOST_SLOTS:
-            used = [slot.source for slot in self.slots]
-            raise DenseError([max(used, key=lambda source: used.count(source) / source.size)])
+            used = Counter(slot.source for slot in self.slots)
+            raise DenseError([max(used, key=lambda source: used[source] / source.size)])
         return self.slots[-1].variable
 
     def _operand(self, arg: Expr, node: Expr, index: Indices) -> Expr:
@@ -220,7 +223,9 @@ class _Reader:
         self._require_short(node, sizes.max())
         order = np.argsort(segments, kind="stable")
         members = np.full((sizes.max(), count), -1)
-        members[np.arange(len(order)) - (np.cumsum(sizes) - sizes)[segments[order]], segments[order]] = order
+        members[
+            np.arange(len(order)) - (np.cumsum(sizes) - sizes)[segments[order]], segments[order]
+        ] = order
         return members
 
     def _parts_of_product(self, node: Expr, index: Indices) -> Iterator[Expr]:

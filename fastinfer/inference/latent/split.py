@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 from collections.abc import Collection, Iterator
 from typing import Any
@@ -18,7 +17,6 @@ from fastinfer.expr.reverse import dependents
 from fastinfer.inference.latent.joint import Joint
 from fastinfer.model import Density, Model, Unknown
 from fastinfer.model.nodes import leaves
-from fastinfer.model.terms import Term
 
 # Standardising a latent whose mean is another makes its rows read both, so chains stay as written.
 _DEEPEST_STANDARDIZED = 3
@@ -67,7 +65,11 @@ class Split:
                 self._place(unknown, source, slice(0, size))
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "joint"}
+        return {
+            name: value
+            for name, value in vars(self).items()
+            if name not in {"joint", "natural_function"}
+        }
 
     def _place(self, unknown: Unknown, vector: Expr, span: slice) -> None:
         layout = self.density.layout
@@ -111,6 +113,17 @@ class Split:
         return Joint(self.theta, list(self.sources.values()), dense, terms, plans)
 
     @functools.cached_property
+    def natural(self) -> Expr:
+        """Every element of every parameter, in one vector."""
+        parts = [self.values[self.unknowns[name].variable].reshape(-1) for name in self.parameters]
+        return expr.as_expr(np.concatenate([np.empty(0), *parts]))
+
+    @functools.cached_property
+    def natural_function(self) -> expr.Function:
+        """`natural`, compiled."""
+        return self.joint.compile([self.theta], [self.natural])
+
+    @functools.cached_property
     def cold_start(self) -> Array:
         """Latents from which to look for their mode."""
         start, u = self.density.initial_point(), np.zeros(self.joint.size)
@@ -135,9 +148,7 @@ class Split:
         return whole
 
 
-def split_of(
-    model: Model, *, bayesian: bool, fixed_effects: tuple[str, ...] = ()
-) -> Split:
+def split_of(model: Model, *, bayesian: bool, fixed_effects: tuple[str, ...] = ()) -> Split:
     """The split of a model's posterior or likelihood, which the model remembers."""
     density = model.compile(jacobian=bayesian, priors=bayesian)
     return model.remembered((Split, bayesian, fixed_effects), lambda: Split(density, fixed_effects))
@@ -184,7 +195,7 @@ def _shifts_means(model: Model, variable: Expr) -> bool:
                 if varies(value):
                     (means if role in _MEANS else others).append(value)
     order, moved = dependents(means, [variable])
-    if variable in expr.walk(others) or variable not in expr.walk(means):
+    if variable in set(leaves(others)) or variable not in set(leaves(means)):
         return False
     _, random = dependents(means, [model[name] for name in model.latent_names])
     products = (node for node in order if node.op.name in {"multiply", "product", "contract"})

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import functools
 import operator
 from collections.abc import Mapping
@@ -11,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from fastinfer import distributions as dist
-from fastinfer.arguments import Array, choice, float_array
+from fastinfer.arguments import choice, float_array
 from fastinfer.errors import InputError, ModelError, unknown_name
 from fastinfer.expr import Expr
 from fastinfer.extras import require
@@ -204,7 +203,9 @@ class FormulaModel(Model):
             r = self._parameter(f"corr({terms[0]},{terms[1]}|{factor})", 0.0, lower=-1, upper=1)
             below, corner = np.array([[0.0, 0], [1, 0]]), np.diag([0.0, 1])
             return np.diag([1.0, 0]) + r * below + np.sqrt((1 - r) * (1 + r)) * corner
-        chol = self._parameter(f"chol({name})", None, shape=(axis, axis), constraint="corr_cholesky")
+        chol = self._parameter(
+            f"chol({name})", None, shape=(axis, axis), constraint="corr_cholesky"
+        )
         for later in range(1, len(terms)):
             for earlier in range(later):
                 label = f"corr({terms[earlier]},{terms[later]}|{factor})"
@@ -226,7 +227,9 @@ class FormulaModel(Model):
         columns = dict(self._table) | given if length == len(self._table) else given
         needed = self.formula.predictor_columns | {self._extras.get(_OFFSET)}
         if absent := [name for name in self._table if name in needed and name not in columns]:
-            raise InputError(f"Data of another length must also give {', '.join(map(repr, absent))}.")
+            raise InputError(
+                f"Data of another length must also give {', '.join(map(repr, absent))}."
+            )
         table = as_table(columns, columns, drop_missing=False)
         with reading(self.formula.text):
             new = self._predictors(table)

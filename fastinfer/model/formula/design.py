@@ -41,7 +41,10 @@ def _successes_and_trials(successes: Any, trials: Any) -> tuple[Any, Any]:
 
 _FUNCTIONS = {
     "np": _Numpy(),
-    **{name: getattr(np, name) for name in "log log2 log10 log1p exp sqrt abs sin cos".split()},
+    **{
+        name: getattr(np, name)
+        for name in ["log", "log2", "log10", "log1p", "exp", "sqrt", "abs", "sin", "cos"]
+    },
 }
 _RESPONSE_FUNCTIONS = {
     "cbind": _successes_and_failures,
@@ -167,7 +170,9 @@ class Formula:
         fixed, bars = _without_bars(tree.right)
         self.fixed = Design(fixed, environment)
         self.groupings = [
-            Grouping(Design(_with_intercept(bar.left), environment), factor, bar.operator.lexeme == "|")
+            Grouping(
+                Design(_with_intercept(bar.left), environment), factor, bar.operator.lexeme == "|"
+            )
             for bar in bars
             for factor in _described(bar.right).common_terms
         ]
