@@ -84,7 +84,9 @@ def test_three_correlated_effects_have_the_marginal_normal_likelihood():
     values = model.compile().constrain(point)
     root = np.array([values[f"sd({term}|g)"] for term in "1xw"])[:, None] * values["chol(1+x+w|g)"]
     mixed = np.column_stack([np.ones(24), X, W]) @ root
-    cov = mixed @ mixed.T * (COLUMNS["g"][:, None] == COLUMNS["g"]) + values["sigma"] ** 2 * np.eye(24)
+    cov = mixed @ mixed.T * (COLUMNS["g"][:, None] == COLUMNS["g"]) + values["sigma"] ** 2 * np.eye(
+        24
+    )
     assert marginal.logp(theta) == pytest.approx(stats.multivariate_normal(cov=cov).logpdf(Y))
     assert model.derived_names == ("corr(1,x|g)", "corr(1,w|g)", "corr(x,w|g)")
 
@@ -102,7 +104,9 @@ def test_three_correlated_effects_have_the_marginal_normal_likelihood():
 )
 def test_any_frame_gives_the_same_model(frame):
     point = [0.1, 0.2, 0.3, 0.4, 0.5, 1, 2, 3, 4]
-    models = [fi.Model.from_formula("y ~ x + f + (1 | g)", each, "poisson") for each in (frame, FRAME)]
+    models = [
+        fi.Model.from_formula("y ~ x + f + (1 | g)", each, "poisson") for each in (frame, FRAME)
+    ]
     assert loglik(models[0], *point) == pytest.approx(loglik(models[1], *point))
 
 
@@ -113,18 +117,24 @@ def test_the_first_category_is_the_reference():
 
 def test_missing_values_are_named_unless_dropped():
     frame = FRAME.assign(x=FRAME.x.mask(FRAME.index == 3), g=FRAME.g.mask(FRAME.index > 21))
-    with pytest.raises(fi.InputError, match=r"'x' \(1 of 24, first at row 3\), 'g' \(2 of 24.*drop_missing"):
+    with pytest.raises(
+        fi.InputError, match=r"'x' \(1 of 24, first at row 3\), 'g' \(2 of 24.*drop_missing"
+    ):
         fi.Model.from_formula("y ~ x + (1 | g)", frame)
     model = fi.Model.from_formula("y ~ x + (1 | g)", frame, weights=W, drop_missing=True)
     assert_allclose(model.observed_values("y"), np.delete(Y, [3, 22, 23]))
 
 
 def test_new_rows_are_coded_as_the_first_were():
-    model = pickle.loads(pickle.dumps(fi.Model.from_formula("y ~ scale(np.exp(x)) + f", FRAME, "poisson")))
+    model = pickle.loads(
+        pickle.dumps(fi.Model.from_formula("y ~ scale(np.exp(x)) + f", FRAME, "poisson"))
+    )
     fit = fi.mle(model)
     rows = FRAME.iloc[[4, 7]]
     assert_allclose(fit.predict("mean", rows[["x", "f", "w"]]).value, fit.estimate["mean"][[4, 7]])
-    assert fi.mle(model.with_data(y=2 * Y)).estimate["Intercept"] == pytest.approx(fit.estimate["Intercept"] + np.log(2))
+    assert fi.mle(model.with_data(y=2 * Y)).estimate["Intercept"] == pytest.approx(
+        fit.estimate["Intercept"] + np.log(2)
+    )
     with pytest.raises(fi.InputError, match="must also give 'f'"):
         model.with_data(x=[1.0])
     with pytest.raises(fi.InputError, match="not present"):
@@ -133,8 +143,14 @@ def test_new_rows_are_coded_as_the_first_were():
 
 def test_priors_make_it_a_bayesian_model():
     priors = {"Intercept": dist.Normal(0, 2), "sigma": dist.HalfNormal(3)}
-    expected = stats.norm.logpdf(Y, 1, 2).sum() + stats.norm.logpdf(1, 0, 2) + stats.halfnorm.logpdf(2, 0, 3)
-    assert loglik(fi.Model.from_formula("y ~ 1", FRAME, priors=priors), 1, 2) == pytest.approx(expected)
+    expected = (
+        stats.norm.logpdf(Y, 1, 2).sum()
+        + stats.norm.logpdf(1, 0, 2)
+        + stats.halfnorm.logpdf(2, 0, 3)
+    )
+    assert loglik(fi.Model.from_formula("y ~ 1", FRAME, priors=priors), 1, 2) == pytest.approx(
+        expected
+    )
 
 
 @pytest.mark.parametrize(

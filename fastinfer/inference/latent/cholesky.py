@@ -157,7 +157,7 @@ class Factor:
 
     def metric(self, changes: Array) -> Array:
         """trace(inverse(H) A_i inverse(H) A_j) for the columns A of `changes`, which it spoils."""
-        pattern = self.pattern
+        pattern, changes = self.pattern, np.ascontiguousarray(changes)
         total = sparse.metric(
             pattern.starts, pattern.rows, pattern.head, self.values, self.inverse, changes
         )

@@ -84,9 +84,13 @@ class NestedPosterior(SampledPosterior):
         if frames:
             outer = sample_importance(_target(marginal, []), frames, draws=draws, rng=rng)
         else:
-            outer = WeightedDraws(np.empty((draws, 0)), np.full(draws, marginal.logp(centre)))
+            outer = WeightedDraws(
+                np.empty((draws, 0)),
+                np.full(draws, marginal.logp(centre)),
+                np.zeros(draws, np.intp),
+            )
         points, corrections = correction.draw(outer)
-        corrected = WeightedDraws(outer.points, outer.log_ratios + corrections)
+        corrected = WeightedDraws(outer.points, outer.log_ratios + corrections, outer.strata)
         repeats = len(points) // len(outer.points)
         super().__init__(
             split.density,

@@ -20,6 +20,7 @@ from fastinfer.inference.likelihood.estimates import ByName, DeltaMethod, Estima
 from fastinfer.inference.likelihood.fit import Fit
 from fastinfer.inference.likelihood.selection import select
 from fastinfer.inference.likelihood.surface import Surface, with_jacobian
+from fastinfer.inference.peak import Peak
 from fastinfer.inference.results import Quantity, Table
 from fastinfer.model import Model
 from fastinfer.model.concavity import is_generalized_linear
@@ -28,6 +29,7 @@ from fastinfer.model.nodes import leaves
 from fastinfer.model.replacement import on_plates, rebound
 
 _MOST_REMEMBERED = 16
+_MOST_ESCAPES = 4
 
 
 def fit_random_effects(
@@ -39,13 +41,39 @@ def fit_random_effects(
     split = split_of(model, bayesian=False, fixed_effects=fixed_effects_of(model, reml))
     surface = MarginalSurface(Marginal(split, nodes))
     found = fit(surface)
-    if surface.unimodal and not found.peak.converged:
-        surface.unimodal = False  # A variance at 0 may be only a local maximum.
-        found = fit(surface)
+    for _ in range(_MOST_ESCAPES):
+        if found.peak.converged or (inside := _higher_inside(surface, found.peak)) is None:
+            break
+        found = fit(surface, inside)
     root = DeltaMethod(surface, found.peak).root
     reasons, figures = surface.marginal.assess(found.point, root @ root.T)
     check = Check.of([*found.check.reasons, *reasons], **found.check.figures, **figures)
     return MixedFit(surface, found.point, found.peak, method=found.method, check=check)
+
+
+def _higher_inside(surface: MarginalSurface, peak: Peak) -> Array | None:
+    """A higher point, back from a bound at which a search has ended.
+
+    In logarithms the surface is level near a variance of 0 whether or not that is a maximum. There
+    a correlation has no effect either, so its other sign is tried too.
+    """
+    best, height = None, peak.value + 1e-7 + peak.rounding
+    lower, upper = surface.model.compile(space="natural", priors=False).bounds
+    mirrored = np.where((np.isfinite(lower) & np.isfinite(upper))[surface.free], -1.0, 1.0)
+    level = np.abs(peak.flat_directions).max(axis=1, initial=0) > 0
+    spread = np.linalg.norm(peak.root, axis=1)
+    for axis in np.flatnonzero(surface.transformed & level & (spread > 1)):
+        back = -np.sign(peak.drift[axis] or (peak.point[axis] if mirrored[axis] < 0 else -1))
+        for signs in [1.0, mirrored][: 1 + bool((mirrored < 0).any())]:
+            point = peak.point * signs
+            point[axis] = peak.point[axis]
+            for _ in range(200):
+                point[axis] += back
+                if (value := surface.logp(point)) > height:
+                    best, height = point.copy(), value
+                if not value > peak.value - 10 or (mirrored[axis] < 0 and back * point[axis] > 3):
+                    break
+    return best
 
 
 class MarginalSurface(Surface):
@@ -183,7 +211,9 @@ class MixedFit(Fit):
         array([[-1.5  ,  1.5  ],
                [ 0.866,  0.866]])
         """
-        chosen = select(self.surface, quantity, None if data is None else self.model.with_data(data))
+        chosen = select(
+            self.surface, quantity, None if data is None else self.model.with_data(data)
+        )
         values, _, variances = self.surface.linearize(chosen.expression, self.point)
         return Estimate(chosen.pick(values), chosen.pick(np.sqrt(variances)))
 

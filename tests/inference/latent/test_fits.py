@@ -26,7 +26,9 @@ FORMULAS = {
 def test_fits_match_the_peers(shared_data, name, nodes, peer):
     formula, family = FORMULAS[name]
     frame = pd.read_csv(shared_data / "laplace" / f"{name}.csv")
-    expected = json.loads((shared_data / "laplace" / f"{name}.json").read_text())["models"][name][peer]
+    expected = json.loads((shared_data / "laplace" / f"{name}.json").read_text())["models"][name][
+        peer
+    ]
     fit = fi.mle(fi.Model.from_formula(formula, frame, family), nodes=nodes)
     fixed = fit.names[: len(expected["fixed"])]
     assert fit.loglik == pytest.approx(expected["loglik"], abs=1e-6)
@@ -129,7 +131,9 @@ def test_crossed_predictions_match_the_dense_covariance():
     precisions = np.repeat([0, sd_a**-2, sd_b**-2], [1, *map(len, levels)])
     covariance = np.linalg.inv(design.T @ design / sigma**2 + np.diag(precisions))
     new_a, new_b = (grid.ravel() for grid in np.meshgrid(*levels))
-    rows = np.column_stack([np.ones(len(new_a)), new_a[:, None] == levels[0], new_b[:, None] == levels[1]])
+    rows = np.column_stack(
+        [np.ones(len(new_a)), new_a[:, None] == levels[0], new_b[:, None] == levels[1]]
+    )
     value, sd = fit.conditional("mean", {"a": new_a, "b": new_b})
     assert_allclose(value, rows @ covariance @ design.T @ y / sigma**2)
     assert_allclose(sd, np.sqrt(np.einsum("ij,jk,ik->i", rows, covariance, rows)))
@@ -172,7 +176,9 @@ def test_a_latent_series_has_the_likelihood_of_its_covariance_matrix():
     fit = fi.mle(m)
     r, s, sigma = fit.estimate.values()
     cov = s**2 / (1 - r**2) * r ** np.abs(np.subtract.outer(*[np.arange(120)] * 2))
-    assert fit.loglik == pytest.approx(stats.multivariate_normal(cov=cov + sigma**2 * np.eye(120)).logpdf(y))
+    assert fit.loglik == pytest.approx(
+        stats.multivariate_normal(cov=cov + sigma**2 * np.eye(120)).logpdf(y)
+    )
     assert abs(r - 0.8) < 2.5 * fit.se["rho"]
 
 

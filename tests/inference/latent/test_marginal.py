@@ -28,7 +28,11 @@ def normal(m, name, scale, size):
 
 
 def slopes(m, s, r):
-    u = m.latent("u", dist.MultivariateNormal(cov=s * np.array([[1.0, 0], [0, 2]]) + r * s * (1 - np.eye(2))), shape=(8, 2))
+    u = m.latent(
+        "u",
+        dist.MultivariateNormal(cov=s * np.array([[1.0, 0], [0, 2]]) + r * s * (1 - np.eye(2))),
+        shape=(8, 2),
+    )
     return np.sum(u[INNER] * np.column_stack([np.ones(ROWS), X]), axis=1)
 
 
@@ -101,7 +105,9 @@ def dense_laplace(model, theta):
         u += step / max(1, 2 * np.abs(step).max())
         if np.abs(step).max() < 1e-11:
             break
-    value += density.values(density.log_jacobian, np.r_[theta, u]) - density.values(density.log_jacobian, np.r_[theta, 0 * u])
+    value += density.values(density.log_jacobian, np.r_[theta, u]) - density.values(
+        density.log_jacobian, np.r_[theta, 0 * u]
+    )
     return value - 0.5 * np.linalg.slogdet(-hessian[count:, count:] / (2 * np.pi))[1]
 
 
@@ -116,7 +122,9 @@ def test_laplace_and_its_derivatives(kind):
     if kind != "gamma frailty":  # Its Jacobian moves the mode; a later test has its closed form.
         assert value == pytest.approx(dense_laplace(model, THETA), abs=1e-8)
     assert_allclose(gradient, differences(marginal.logp, THETA), rtol=1e-5, atol=1e-5)
-    assert_allclose(hessian, differences(lambda x: marginal.value_and_grad(x)[1], THETA), 1e-5, 1e-5)
+    assert_allclose(
+        hessian, differences(lambda x: marginal.value_and_grad(x)[1], THETA), 1e-5, 1e-5
+    )
 
 
 def test_a_series_keeps_its_factor_banded():
@@ -131,7 +139,9 @@ def test_the_gradient_of_quadrature_is_that_of_its_value(kind, nodes):
     _, gradient, hessian = marginal.value_grad_hessian(THETA)
     assert_allclose(gradient, differences(marginal.logp, THETA), rtol=1e-5, atol=2e-5)
     if nodes is None:
-        assert_allclose(hessian, differences(lambda x: marginal.value_and_grad(x)[1], THETA), 1e-3, 1e-3)
+        assert_allclose(
+            hessian, differences(lambda x: marginal.value_and_grad(x)[1], THETA), 1e-3, 1e-3
+        )
 
 
 def test_quadrature_finds_the_integral():
@@ -139,9 +149,11 @@ def test_quadrature_finds_the_integral():
     eta, scale = 1 + THETA[0] * X + np.tanh(THETA[2] / 2), np.exp(THETA[1])
 
     def joint(u, rows):
-        return stats.poisson.pmf(COUNTS[rows], np.exp(eta[rows] + u)).prod() * stats.norm.pdf(u, 0, scale)
+        return stats.poisson.pmf(COUNTS[rows], np.exp(eta[rows] + u)).prod() * stats.norm.pdf(
+            u, 0, scale
+        )
 
-    parts = [integrate.quad(joint, -4, 4, (INNER == g,), epsabs=0)[0] for g in range(8)]
+    parts = [integrate.quad(joint, -4, 4, (g == INNER,), epsabs=0)[0] for g in range(8)]
     assert marginal.logp(THETA) == pytest.approx(np.log(parts).sum(), abs=1e-8)
 
 
@@ -150,7 +162,9 @@ def test_a_gamma_frailty_gives_the_negative_binomial():
     mean, k = m.param("mean", lower=0), m.param("k", lower=0)
     m.observe("y", dist.Poisson(mean * m.latent("u", dist.Gamma(k, k), shape=ROWS)), COUNTS)
     exact = stats.nbinom.logpmf(COUNTS, 2.5, 2.5 / 5.5).sum()
-    assert Marginal(split_of(m, bayesian=False)).logp(np.log([3, 2.5])) == pytest.approx(exact, abs=1e-7)
+    assert Marginal(split_of(m, bayesian=False)).logp(np.log([3, 2.5])) == pytest.approx(
+        exact, abs=1e-7
+    )
 
 
 def test_a_dense_tail_gives_what_dense_algebra_gives():
@@ -168,7 +182,9 @@ def test_a_dense_tail_gives_what_dense_algebra_gives():
     root = factor.solve(np.eye(size), half=True)
     assert_allclose(root @ root.T, inverse, atol=1e-14)
     products = inverse @ matrices[1:]
-    assert_allclose(factor.metric(entries[1:].T.copy()), np.einsum("aij,bji->ab", products, products))
+    assert_allclose(
+        factor.metric(entries[1:].T.copy()), np.einsum("aij,bji->ab", products, products)
+    )
     assert not cholesky.Factor(pattern, entries[1].copy()).is_definite
 
 

@@ -9,7 +9,10 @@ import fastinfer as fi
 from fastinfer import dist
 from fastinfer.inference.latent import nested_laplace
 
-EFFECTS, ERRORS = np.array([28.0, 8, -3, 7, -1, 1, 18, 12]), np.array([15.0, 10, 16, 11, 9, 11, 10, 18])
+EFFECTS, ERRORS = (
+    np.array([28.0, 8, -3, 7, -1, 1, 18, 12]),
+    np.array([15.0, 10, 16, 11, 9, 11, 10, 18]),
+)
 
 
 def test_centred_eight_schools():
@@ -20,11 +23,15 @@ def test_centred_eight_schools():
 
     mus, log_taus = np.meshgrid(np.linspace(-25, 35, 121), np.linspace(-18, 8, 261))
     taus = np.exp(log_taus)
-    heights = stats.norm.pdf(EFFECTS, mus[..., None], np.hypot(taus[..., None], ERRORS)).prod(axis=-1)
+    heights = stats.norm.pdf(EFFECTS, mus[..., None], np.hypot(taus[..., None], ERRORS)).prod(
+        axis=-1
+    )
     heights *= stats.norm.pdf(mus, 0, 5) * stats.halfcauchy.pdf(taus, 0, 5) * taus * 0.05
     shrunk = (EFFECTS[0] * taus**2 + mus * ERRORS[0] ** 2) / (taus**2 + ERRORS[0] ** 2)
     assert post.check.passed
-    assert post.log_evidence == pytest.approx(np.log(heights.sum()), abs=3 * post.log_evidence_error)
+    assert post.log_evidence == pytest.approx(
+        np.log(heights.sum()), abs=3 * post.log_evidence_error
+    )
     assert post.log_evidence_error < 1e-3
     assert post.mean("tau") == pytest.approx(np.average(taus, weights=heights), rel=1e-3)
     assert post.mean("theta")[0] == pytest.approx(np.average(shrunk, weights=heights), abs=0.25)
