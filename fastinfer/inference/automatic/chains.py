@@ -1,0 +1,142 @@
+"""The last resort: NUTS, lengthened or tightened until it passes or the budget ends."""
+
+from __future__ import annotations
+
+import math
+import time
+from typing import Any
+
+import numpy as np
+
+from fastinfer.arguments import Array
+from fastinfer.check import Check
+from fastinfer.diagnostics import diagnose
+from fastinfer.errors import LimitError
+from fastinfer.inference.automatic.aim import Aim, Precision, checked_names, element_label
+from fastinfer.inference.automatic.bridge import bridge_evidence
+from fastinfer.inference.integration import Landscape
+from fastinfer.inference.integration.pareto import smooth
+from fastinfer.inference.mcmc import ChainPosterior, sample
+from fastinfer.inference.mcmc.verdict import DRAWS_PER_STRAY_DIVERGENCE, LEAST_E_BFMI
+from fastinfer.model import Model
+
+_CHAINS = 4
+_MOST_CHAINS = 8
+_FIRST_DRAWS = 1000
+_TIGHTER = (0.95, 0.99)
+_MOST_GROWTH = 8
+_HOPELESS_R_HAT = 1.3
+_NEGLIGIBLE_LOG_MASS = 9.0
+# Squared deviations with this Pareto shape have no usable mean, so the sd cannot be trusted.
+_HEAVIEST_SHAPE = 0.7
+_SUSPECT_KURTOSIS = 12.0
+
+
+def by_chains(model: Model, land: Landscape | None, aim: Aim) -> ChainPosterior:
+    """Return the first run that passes, or else the last one, with its reasons."""
+    began, options = time.monotonic(), {"warn": False, **aim.workers}
+    starts = _starts(model, land)
+    chains = len(starts) if starts else _CHAINS
+    first = max(min(_FIRST_DRAWS, aim.max_draws // chains), 4)
+    run = sample(model, first, chains=chains, init=starts, rng=aim.rng, **options)
+    spent = made = chains * first
+    while True:
+        verdict, seconds_each = run.check, (time.monotonic() - began) / made
+        growth = _judge(run, aim)
+        if run.check.passed:
+            return run
+        room = int(min(aim.max_draws - spent, (aim.deadline - time.monotonic()) / seconds_each))
+        length, target = run.points.shape[1], _tighter_target(run, verdict)
+        more = length if target else max(math.ceil(length * (growth - 1)), length // 4)
+        more = min(more, room // chains)
+        if more < max(length // 4, 1):
+            return _given_up(
+                run, f"the budget ended after {spent:,} draws; raise max_draws or max_seconds"
+            )
+        if not target and _is_hopeless(run, verdict):
+            return run
+        began, made = time.monotonic(), chains * more
+        try:
+            run = (
+                run.rerun(more, target_accept=target, **options)
+                if target
+                else run.extend(more, **options)
+            )
+        except LimitError:
+            return _given_up(run, "more draws would not fit in memory")
+        spent += made
+
+
+def _starts(model: Model, land: Landscape | None) -> list[dict[str, Any]] | None:
+    """Start on each of several peaks: R-hat then shows if the chains cannot pass between them."""
+    if land is None:
+        return None
+    masses = np.array(
+        [p.value + f.log_volume for p, f in zip(land.peaks, land.frames, strict=True)]
+    )
+    heavy = [at for at in np.argsort(-masses) if masses[at] > masses.max() - _NEGLIGIBLE_LOG_MASS]
+    if heavy == [0]:
+        return None
+    count, density = min(max(len(heavy), _CHAINS), _MOST_CHAINS), model.compile()
+    return [density.constrain(land.peaks[at].point) for at in np.resize(heavy, count)]
+
+
+def _diverges(run: ChainPosterior, verdict: Check) -> bool:
+    stray = max(run.points.shape[0] * run.points.shape[1] // DRAWS_PER_STRAY_DIVERGENCE, 1)
+    return bool(verdict.figures.get("divergences", 0) > stray)
+
+
+def _tighter_target(run: ChainPosterior, verdict: Check) -> float | None:
+    tighter = (target for target in _TIGHTER if target > (run.settings.target_accept or 0))
+    return next(tighter, None) if _diverges(run, verdict) else None
+
+
+def _is_hopeless(run: ChainPosterior, verdict: Check) -> bool:
+    """Whether what is wrong is something that more draws do not mend."""
+    figures, is_long = verdict.figures, run.points.shape[1] >= _MOST_GROWTH * _FIRST_DRAWS
+    is_stuck = not figures.get("r_hat", math.inf) < _HOPELESS_R_HAT
+    is_slow = figures.get("e_bfmi", 1) < 0.8 * LEAST_E_BFMI
+    return is_slow or (is_long and (is_stuck or _diverges(run, verdict)))
+
+
+def _given_up(run: ChainPosterior, reason: str) -> ChainPosterior:
+    run.check = Check.of([*run.check.reasons, reason], **run.check.figures)
+    return run
+
+
+@np.errstate(all="ignore")
+def _judge(run: ChainPosterior, aim: Aim) -> float:
+    """Add the aim's demands to the run's own check; return by how much the run should grow."""
+    model, leading = run.model, run.points.shape[:2]
+    values = np.concatenate(
+        [run.draws(n).reshape(*leading, -1) for n in checked_names(model)], axis=2
+    )
+    found, deviations = diagnose(values, threads=aim.threads), values - values.mean(axis=(0, 1))
+    sd = np.sqrt(np.einsum("cdi,cdi->i", deviations, deviations) / math.prod(leading))
+    is_fixed = sd <= 1e-13 * abs(values[0, 0])
+    precision = Precision(*np.where(is_fixed, 0, np.array([found.mcse_mean, found.mcse_sd]) / sd))
+    others = [*run.check.reasons, *_heavy_tails(model, (deviations / sd).reshape(-1, len(sd)))]
+    reasons = [*others, *precision.shortfall(model, aim.accuracy)]
+    excess = precision.error / aim.accuracy
+    if aim.evidence:
+        run.log_evidence, error = bridge_evidence(run.density, run.points, aim.rng, aim.threads)
+        run.log_evidence_error, excess = error, max(excess, error / (2 * aim.accuracy))
+        if not error <= 2 * aim.accuracy:
+            reasons.append(f"the log evidence is known only to {error:.2g}")
+    run.check = Check.of(reasons, **run.check.figures, **precision.figures)
+    return min(max(1.2 * min(excess, _MOST_GROWTH) ** 2, 2 if others else 1), _MOST_GROWTH)
+
+
+def _heavy_tails(model: Model, standardized: Array) -> list[str]:
+    """A Monte Carlo error of an sd means nothing where its fourth moment is far from settled."""
+    squares = standardized * standardized
+    kurtosis = np.einsum("ij,ij->j", squares, squares) / len(squares)
+    for position in np.flatnonzero(kurtosis > _SUSPECT_KURTOSIS):
+        column = squares[:, position]
+        if _HEAVIEST_SHAPE < (shape := smooth(np.log(column))[1]) < math.inf:
+            label = element_label(model, int(position))
+            return [
+                f"the tails of {label} are too heavy for its sd to be found (Pareto shape "
+                f"{shape:.2f}); rely on its quantiles"
+            ]
+    return []

@@ -1,0 +1,141 @@
+"""`infer`: tries the methods from the cheapest up, and returns the first answer that passes."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+
+from fastinfer._kernels.runner import thread_count
+from fastinfer.arguments import choice, fraction, positive_number, whole_number
+from fastinfer.check import Check
+from fastinfer.errors import InferenceError, LimitError, UnsupportedError
+from fastinfer.inference.automatic.aim import Aim
+from fastinfer.inference.automatic.direct import MOST_FOR_QUADRATURE, by_importance, by_quadrature
+from fastinfer.inference.integration import Landscape, survey
+from fastinfer.inference.integration.compiled import Workers, density_of, target_of
+from fastinfer.inference.peak import find_peak
+from fastinfer.inference.results import Posterior
+from fastinfer.model import Density, Model
+from fastinfer.seeding import Seed, as_generator
+
+_MOST_FOR_IMPORTANCE = 300
+_MOST_NEWTON_STEPS = 100
+_NO_ANSWER = (InferenceError, LimitError, UnsupportedError)
+
+
+def infer(
+    model: Model,
+    evidence: bool = False,
+    *,
+    accuracy: float = 0.05,
+    max_draws: int = 400_000,
+    max_seconds: float = 600.0,
+    rng: Seed = None,
+    threads: int | None = None,
+    progress: bool | None = None,
+) -> Posterior:
+    """Return the posterior by the cheapest method that passes its own check.
+
+    It tries quadrature for up to 3 unknowns, then the Laplace fit (nested, if the model has
+    latents) corrected by importance sampling, then NUTS, which is lengthened, or tightened to a
+    target acceptance of 0.99, until it passes or the budget ends.
+
+    Parameters
+    ----------
+    model : Model
+    evidence : bool
+        Always give `log_evidence`: after NUTS, by bridge sampling.
+    accuracy : float
+        The error allowed in each mean, in posterior sds, and in each sd relative to itself. A Monte
+        Carlo error counts as two standard errors.
+    max_draws : int
+        The most draws that a method may keep making, over all its chains and reruns.
+    max_seconds : float
+        No run of NUTS after the first is started that would end later than this.
+    rng, threads, progress : optional
+
+    Returns
+    -------
+    Posterior
+        Its `method` says which answered, and `rejected` why each cheaper one did not.
+
+    Warns
+    -----
+    InferenceWarning
+        Once, if no method passed. The result is then the last one tried.
+
+    Examples
+    --------
+    >>> import fastinfer as fi
+    >>> m = fi.Model()
+    >>> rate = m.param("rate", fi.dist.Gamma(2, 1))
+    >>> _ = m.observe("y", fi.dist.Poisson(rate), [3, 5, 4, 6])
+    >>> post = fi.infer(m)
+    >>> post.method, round(post.mean("rate"), 6), post.check.passed
+    ('quadrature', 4.0, True)
+    """
+    density = density_of(model)
+    thread_count(threads)
+    aim = Aim(
+        accuracy=fraction("accuracy", accuracy),
+        evidence=choice("evidence", evidence, (True, False)),
+        max_draws=whole_number("max_draws", max_draws, 1000),
+        deadline=time.monotonic() + positive_number("max_seconds", max_seconds),
+        rng=as_generator(rng),
+        threads=threads,
+        progress=progress,
+    )
+    attempts = _Attempts(model, density, aim)
+    posterior = attempts.without_chains() or attempts.with_chains()
+    posterior.rejected = attempts.rejected
+    posterior.check.warn(f"No method passed, and {posterior.method}")
+    return posterior
+
+
+class _Attempts:
+    def __init__(self, model: Model, density: Density, aim: Aim) -> None:
+        self.model, self.density, self.aim = model, density, aim
+        self.rejected: dict[str, str] = {}
+        self.land: Landscape | None = None
+
+    def without_chains(self) -> Posterior | None:
+        dim, found = self.density.dim, None
+        if dim > MOST_FOR_QUADRATURE:
+            many = f"there are {dim:,} unknowns, more than {MOST_FOR_QUADRATURE}"
+            self.rejected["quadrature"] = many
+        elif dim:
+            found = self.tried("quadrature", by_quadrature)
+        return found or (self.tried("importance", by_importance) if dim else None)
+
+    def with_chains(self) -> Posterior:
+        from fastinfer.inference.automatic.chains import by_chains
+
+        posterior = by_chains(self.model, self.land, self.aim)
+        if self.land and self.land.reasons:
+            check = posterior.check
+            posterior.check = Check.of([*self.land.reasons, *check.reasons], **check.figures)
+        return posterior
+
+    def tried(
+        self, method: str, attempt: Callable[[Model, Landscape, Aim], Posterior]
+    ) -> Posterior | None:
+        try:
+            self.land = self.land or self._surveyed()
+            posterior = attempt(self.model, self.land, self.aim)
+        except _NO_ANSWER as error:
+            self.rejected[method] = str(error)
+            return None
+        if posterior.check.passed:
+            return posterior
+        self.rejected[method] = posterior.check.reasons[0].partition(";")[0]
+        return None
+
+    def _surveyed(self) -> Landscape:
+        density = self.density
+        if density.dim > _MOST_FOR_IMPORTANCE:
+            raise LimitError(f"there are more than {_MOST_FOR_IMPORTANCE} unknowns")
+        peak = find_peak(density, max_iterations=_MOST_NEWTON_STEPS)
+        is_hierarchical = any(unknown.hierarchical for unknown in self.model.unknowns.values())
+        if is_hierarchical and not peak.converged and density.dim > MOST_FOR_QUADRATURE:
+            raise InferenceError(f"there is no mode to expand around: {peak.reason}")
+        return survey(density, target_of(density, (), Workers(self.aim.threads)), [peak])
