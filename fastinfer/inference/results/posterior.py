@@ -48,6 +48,8 @@ class Posterior(ABC):
         How far to trust the result.
     log_evidence, log_evidence_error : float or None
         The log integral of the density as written and its error, where the method gives them.
+    rejected : dict of str to str
+        The cheaper methods that `infer` tried first, and why each would not do.
 
     Examples
     --------
@@ -73,6 +75,7 @@ class Posterior(ABC):
         self.check = Check.skipped() if check is None else check
         self.log_evidence = log_evidence
         self.log_evidence_error = log_evidence_error
+        self.rejected: dict[str, str] = {}
         self._named: dict[str, Expr] = {}
         self._latest_values: tuple[Expr, Array] | None = None
 
@@ -242,10 +245,11 @@ class Posterior(ABC):
 
     def _notes(self) -> list[str]:
         """Return the lines beneath the summary."""
+        notes = [str(self.check), *(f"not by {name}: {why}" for name, why in self.rejected.items())]
         if self.log_evidence is None:
-            return [str(self.check)]
+            return notes
         error = "" if self.log_evidence_error is None else f" +/- {self.log_evidence_error:.2g}"
-        return [f"log evidence {self.log_evidence:.6f}{error}", str(self.check)]
+        return [f"log evidence {self.log_evidence:.6f}{error}", *notes]
 
     @cached_property
     def _draws(self) -> Draws:
