@@ -25,11 +25,14 @@ typedef struct {
     double *z, *points, *gaps, *values, *terms;
 } batch;
 
-static inline bool open_batch(batch *b, const fi_integrand *f) {
+static inline double *batch_memory(const fi_integrand *f) {
+    size_t rows = 4 + f->rank + 2 * f->function.dim + f->function.width + f->mixture.count;
+    return calloc(rows * ROW_ROOM, sizeof(double));
+}
+
+static inline void lay_out_batch(batch *b, const fi_integrand *f, double *memory) {
     size_t dim = f->function.dim, width = f->function.width;
-    b->log_weights = calloc((4 + f->rank + 2 * dim + width + f->mixture.count) * ROW_ROOM, 8);
-    if (!b->log_weights)
-        return false;
+    b->log_weights = memory;
     b->weights = b->log_weights + ROW_ROOM;
     b->witnesses = b->weights + ROW_ROOM;
     b->log_total = b->witnesses + ROW_ROOM;
@@ -38,7 +41,12 @@ static inline bool open_batch(batch *b, const fi_integrand *f) {
     b->gaps = b->points + dim * ROW_ROOM;
     b->values = b->gaps + dim * ROW_ROOM;
     b->terms = b->values + width * ROW_ROOM;
-    return true;
+}
+
+static inline bool open_batch(batch *b, const fi_integrand *f) {
+    if ((b->log_weights = batch_memory(f)))
+        lay_out_batch(b, f, b->log_weights);
+    return b->log_weights;
 }
 
 static inline void close_batch(batch *b) { free(b->log_weights); }

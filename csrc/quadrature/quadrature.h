@@ -87,6 +87,17 @@ FI_KERNEL(int, fi_weigh_draws,
           (const fi_integrand *integrand, const double *z, size_t count, double *points,
            double *log_ratios, const fi_control *control));
 
+// The state of a batch function of z. With t = z[0] it replaces each other z[i] by
+// a[i] t + b[i] t^2 + exp(c[i] t) z[i], calls the integrand's function at centre + factor z, and
+// adds to row 0 the log Jacobian of the first step, less the shift.
+typedef struct {
+    fi_integrand inner;
+    const double *coefficients; // Rows a, b and c: (3, rank)
+    double *memory;             // Starts as NULL. The state's owner frees it.
+} fi_warp;
+
+FI_KERNEL(int, fi_warped_call, (const double *z, size_t count, double *values, void *state));
+
 // Ascends by BFGS in z, where x = centre + factor z, from each row of `z` (count, dim), in place.
 // A climb ends early once |z| < 1, since it is then on the peak that is already known.
 FI_KERNEL(int, fi_climb,

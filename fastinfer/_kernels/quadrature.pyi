@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastinfer._kernels.control import Control
-from fastinfer._kernels.functions import PointFunction
+from fastinfer._kernels.functions import BatchFunction, PointFunction
 from fastinfer.arguments import Array
 
 def grid_sums(
@@ -17,6 +17,7 @@ def point_sums(
     integrand: Any, z: Array, log_weights: Array, control: Control
 ) -> tuple[Array, Array]: ...
 def weigh_draws(integrand: Any, z: Array, control: Control) -> tuple[Array, Array]: ...
+def warped(integrand: Any, coefficients: Array) -> BatchFunction: ...
 def climb(
     function: PointFunction,
     centre: Array,

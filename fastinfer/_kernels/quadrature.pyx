@@ -1,6 +1,7 @@
 """Sums over the nodes of integration rules. csrc/quadrature/quadrature.h defines the terms."""
 
 from libc.stdint cimport int32_t, int64_t
+from libc.stdlib cimport free
 
 from fastinfer._kernels.control cimport Control, fi_control
 from fastinfer._kernels.functions cimport (
@@ -63,6 +64,14 @@ cdef extern from "quadrature/quadrature.h" nogil:
         const double *nodes
         const double *weights
 
+    ctypedef struct fi_warp:
+        fi_integrand inner
+        const double *coefficients
+        double *memory
+
+    int c_warped_call "FI_CHOSEN(fi_warped_call)"(
+        const double *, size_t, double *, void *
+    ) noexcept
     int c_grid_sums "FI_CHOSEN(fi_grid_sums)"(
         const fi_integrand *, const fi_grid *, fi_grid_result *, const fi_control *
     )
@@ -204,6 +213,25 @@ def weigh_draws(integrand, z, Control control):
         status = c_weigh_draws(&f, c_z, count, c_points, c_ratios, &control.c)
     check(integrand.function, status)
     return points, log_ratios
+
+
+cdef class _Warped(BatchFunction):
+    cdef fi_warp state
+
+    cpdef check(self, int status):
+        check(self.owner[0].function, status)
+
+    def __dealloc__(self):
+        free(self.state.memory)
+
+
+def warped(integrand, coefficients):
+    cdef _Warped function = _Warped()
+    cdef fi_integrand f = unpack(integrand)
+    function.owner = integrand, coefficients
+    function.state = fi_warp(f, data(coefficients, (3, f.rank)), NULL)
+    function.c = fi_batch_function(c_warped_call, &function.state, f.rank, f.function.width)
+    return function
 
 
 def climb(PointFunction function not None, centre, factor, starts, int64_t budget, Control control):

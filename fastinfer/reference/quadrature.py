@@ -101,6 +101,21 @@ def weigh_draws(integrand: Any, z: Array, control: Any) -> tuple[Array, Array]:
     return points, np.where(ratios < np.inf, ratios, -np.inf)
 
 
+def warped(integrand: Any, coefficients: Array) -> Any:
+    """Return the integrand's function of coordinates in which axis 0 drives the others."""
+    slopes, bows, growths = coefficients[:, 1:, None]
+
+    @np.errstate(all="ignore")
+    def call(z: Array) -> Array:
+        t = z[0]
+        bent = np.vstack([t, slopes * t + bows * t**2 + np.exp(growths * t) * z[1:]])
+        values = integrand.function(integrand.centre[:, None] + integrand.factor @ bent)
+        values[0] += growths.sum() * t - integrand.shift
+        return np.asarray(values)
+
+    return integrand.function.from_python(call, coefficients.shape[1], integrand.function.width)
+
+
 class _Climber:
     def __init__(self, function: Any, centre: Array, factor: Array, budget: int) -> None:
         self.function, self.centre, self.factor, self.left = function, centre, factor, budget

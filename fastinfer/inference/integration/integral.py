@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ import numpy as np
 
 from fastinfer.arguments import Array, choice
 from fastinfer.errors import InferenceError, LimitError
-from fastinfer.inference.integration import cubature, grids, quasi_random
+from fastinfer.inference.integration import cubature, grids, quasi_random, warp
 from fastinfer.inference.integration.blocks import Block, frames_of, independent_blocks
 from fastinfer.inference.integration.frames import Frame
 from fastinfer.inference.integration.problem import Estimate, Problem
@@ -152,6 +153,18 @@ def _try_gauss_hermite(problem: Problem) -> Estimate | None:
     return grids.gauss_hermite(problem, problem.left // 3)
 
 
+def _straightened_rules(problem: Problem) -> Iterator[Estimate | None]:
+    if not 3 <= problem.rank <= grids.MAX_RANK or len(problem.pieces) > 1:
+        return
+    if found := warp.straightened(problem.target, problem.pieces[0].frame):
+        own = Problem(found[0], [found[1]], problem.rtol, problem.left // 2, problem.orders)
+        estimate = _try_gauss_hermite(own)
+        if not own.is_settled(estimate) and own.rank <= cubature.MAX_RANK:
+            estimate = grids.double_exponential(own, own.left)
+        problem.evaluations += own.evaluations
+        yield estimate
+
+
 def _later_rules(problem: Problem) -> Iterator[Estimate | None]:
     rank = problem.rank
     if rank <= 3:
@@ -170,7 +183,7 @@ def _solve(problem: Problem, best: Estimate | None) -> Estimate | None:
         return best
     problem.drop_divergent_moments()
     tried = []
-    for estimate in _later_rules(problem):
+    for estimate in itertools.chain(_straightened_rules(problem), _later_rules(problem)):
         if problem.is_settled(estimate):
             return estimate
         if estimate is not None and math.isfinite(estimate.log_integral):
@@ -191,7 +204,7 @@ def _product(whole: Problem, frames: list[Frame], blocks: list[Block]) -> Estima
     for block in sorted(blocks, key=lambda block: len(block.coordinates)):
         own_frames = frames_of(block.coordinates, frames)
         budget = whole.left if len(rules) == len(blocks) - 1 else whole.left // 2
-        problem = Problem(whole.target, own_frames, rtol, budget, block.followed)
+        problem = Problem(whole.target, own_frames, rtol, budget, 2 * block.followed)
         estimate = _solve(problem, _try_gauss_hermite(problem))
         whole.evaluations += problem.evaluations
         if estimate is None:

@@ -124,7 +124,8 @@ class _Explorer:
 
     def note_improper(self, direction: Array) -> None:
         self.land.improper = True
-        self.land.reasons.append(tails.describe(direction, self.density.names))
+        is_hierarchical = any(each.hierarchical for each in self.density.model.unknowns.values())
+        self.land.reasons.append(tails.describe(direction, self.density.names, is_hierarchical))
 
     def climb(self, frame: Frame, starts: Array) -> tuple[Array, Array]:
         function = self.density.point_function()

@@ -90,7 +90,7 @@ class Problem:
     """The state that successive rules share.
 
     With several peaks the density is split by a partition of unity, and each piece is integrated
-    in the frame of its own peak. `followed` marks the quantities whose moments must converge.
+    in the frame of its own peak. `orders` is the highest moment of each quantity that must converge.
     """
 
     def __init__(
@@ -99,7 +99,7 @@ class Problem:
         frames: Sequence[Frame],
         rtol: float,
         budget: int,
-        followed: NDArray[np.bool_] | None = None,
+        orders: NDArray[np.int64] | None = None,
     ) -> None:
         self.target, self.rtol, self.budget = target, rtol, budget
         self.evaluations = 0
@@ -114,7 +114,7 @@ class Problem:
         self.offsets = np.where(np.isfinite(quantities[:, 0]), quantities[:, 0], 0)
         changes = abs(quantities[:, 1 : 1 + 2 * self.rank] - self.offsets[:, None])
         self.scales = 1 / self._usable_spread(np.fmax.reduce(changes, axis=1), self.offsets, 1.0)
-        self.orders = np.full(len(quantities), 2) if followed is None else 2 * followed
+        self.orders = np.full(len(quantities), 2) if orders is None else orders
         #: The error that rounding alone causes, which no rule can lower.
         self.rounding = 4 * _EPSILON * (abs(main.height) + 50)
 

@@ -114,11 +114,16 @@ class _Line(NamedTuple):
         return math.exp(min(heights[last], 0)) / fall if fall > 0 else 1.0
 
 
-def describe(direction: Array, names: Sequence[str]) -> str:
+def describe(direction: Array, names: Sequence[str], is_hierarchical: bool) -> str:
     """Say in words that the density does not fall away in this direction."""
     sizes = np.abs(direction)
     leading = [i for i in np.argsort(-sizes, kind="stable")[:4] if sizes[i] > 0.2 * sizes.max()]
     moves = " and ".join(f"{names[i]} {'grows' if direction[i] > 0 else 'falls'}" for i in leading)
+    if is_hierarchical:
+        return (
+            f"the density does not fall away as {moves}, so the posterior is improper or a funnel "
+            "with no mode; write the model non-centred, with proper priors, or use fi.sample"
+        )
     return (
         f"the density does not fall away as {moves}, so the posterior appears improper and the "
         "values describe only the region round the mode; add proper priors or bounds"

@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from fastinfer._kernels import quadrature as kernels
 from fastinfer._kernels import runner
 from fastinfer._kernels.control import Control
 from fastinfer._kernels.functions import BatchFunction
@@ -110,13 +111,24 @@ class Target:
             progress=runner.Progress("integrating", count, self.progress) if count > 8 else None,
         )
 
-    def bare(self, function: BatchFunction, frame: Frame, mixture: Mixture) -> Integrand:
-        """Return the integrand for weighing draws, which sums no quantities."""
-        none = np.zeros(function.width - 1)
+    def bare(
+        self, function: BatchFunction, frame: Frame, mixture: Mixture | None = None
+    ) -> Integrand:
+        """Return an integrand for the kernels that sum no quantities."""
+        none, shift = np.zeros(function.width - 1), -frame.log_volume
         orders = none.astype(np.int64)
         return Integrand(
-            function, frame.centre, frame.factor, 0, none, none, orders, mixture, 0, self.batch
+            function, frame.centre, frame.factor, shift, none, none, orders, mixture, 0, self.batch
         )
+
+    def warped(self, frame: Frame, coefficients: Array) -> Target:
+        """Return the target in the coordinates of a warp, with the Jacobian included."""
+
+        def make() -> BatchFunction:
+            inner = self._make() if self._make else self.function
+            return kernels.warped(self.bare(inner, frame), coefficients)
+
+        return Target(make, self.cost, self.threads, self.progress)
 
 
 def as_target(source: Source | Target) -> Target:

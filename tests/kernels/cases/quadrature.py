@@ -116,3 +116,11 @@ def climbs(kernels, rng):
         factor = np.eye(dim) + 0.1 * rng.normal(size=(dim, dim))
         starts = np.outer(rng.uniform(-14, 10, count), np.ones(dim)) + rng.normal(size=(count, dim))
         yield kernels.climb(function, np.zeros(dim), factor, starts, budget, Control())
+
+
+@case(rtol=1e-10, atol=1e-12)
+def warps(kernels, rng):
+    for count in SIZES[1:]:
+        rank = 1 + count % 4
+        f = integrand(rng, rank, batch=100, fixed=count % 2)
+        yield kernels.warped(f, 0.3 * rng.normal(size=(3, rank)))(rng.normal(size=(rank, count)))
