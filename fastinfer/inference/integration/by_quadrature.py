@@ -148,7 +148,9 @@ class QuadraturePosterior(Posterior):
         self._rtol, self._rule, budget = aim
         self._seed = None if rng is None else int(as_generator(rng).integers(2**63))
         found = self._first = self._integrate(target, budget)
-        error = math.inf if land.improper else found.error + land.unreachable
+        # No rule can see rounding in the density's constants, so the claim has a floor.
+        error = max(found.error + land.unreachable, min(self._rtol / 10, 1e-9))
+        error = math.inf if land.improper else error
         super().__init__(
             density,
             method="quadrature",

@@ -90,7 +90,7 @@ class Problem:
     """The state that successive rules share.
 
     With several peaks the density is split by a partition of unity, and each piece is integrated
-    in the frame of its own peak. `orders` is the highest moment of each quantity that must converge.
+    in the frame of its own peak. `orders` is each quantity's highest moment that must converge.
     """
 
     def __init__(
