@@ -37,18 +37,53 @@ def loglik(model, *values):
     [
         ("y ~ x", {}, [2], stats.norm.logpdf(Y, ETA, 2)),
         ("log(y) ~ x", {"weights": "w"}, [2], W * stats.norm.logpdf(np.log(Y), ETA, 2)),
-        ("y ~ x + offset(np.log(w))", {"family": "poisson"}, [], stats.poisson.logpmf(Y, W * np.exp(ETA))),
-        ("y ~ x", {"family": "poisson", "offset": np.log(W)}, [], stats.poisson.logpmf(Y, W * np.exp(ETA))),
+        (
+            "y ~ x + offset(np.log(w))",
+            {"family": "poisson"},
+            [],
+            stats.poisson.logpmf(Y, W * np.exp(ETA)),
+        ),
+        (
+            "y ~ x",
+            {"family": "poisson", "offset": np.log(W)},
+            [],
+            stats.poisson.logpmf(Y, W * np.exp(ETA)),
+        ),
         ("won ~ x", {"family": "bernoulli"}, [], stats.bernoulli.logpmf(WON, special.expit(ETA))),
-        ("won ~ x", {"family": "bernoulli", "link": "probit"}, [], stats.bernoulli.logpmf(WON, special.ndtr(ETA))),
-        ("f[hi] ~ x", {"family": "bernoulli"}, [], stats.bernoulli.logpmf(COLUMNS["f"] == "hi", special.expit(ETA))),
-        ("cbind(y, n - y) ~ x", {"family": "binomial"}, [], stats.binom.logpmf(Y, 20, special.expit(ETA))),
+        (
+            "won ~ x",
+            {"family": "bernoulli", "link": "probit"},
+            [],
+            stats.bernoulli.logpmf(WON, special.ndtr(ETA)),
+        ),
+        (
+            "f[hi] ~ x",
+            {"family": "bernoulli"},
+            [],
+            stats.bernoulli.logpmf(COLUMNS["f"] == "hi", special.expit(ETA)),
+        ),
+        (
+            "cbind(y, n - y) ~ x",
+            {"family": "binomial"},
+            [],
+            stats.binom.logpmf(Y, 20, special.expit(ETA)),
+        ),
         ("p(y, n) ~ x", {"family": "binomial"}, [], stats.binom.logpmf(Y, 20, special.expit(ETA))),
-        ("y ~ x", {"family": "binomial", "trials": "n"}, [], stats.binom.logpmf(Y, 20, special.expit(ETA))),
-        ("y ~ x", {"family": "negative_binomial"}, [2], stats.nbinom.logpmf(Y, 2, 2 / (2 + np.exp(ETA)))),
+        (
+            "y ~ x",
+            {"family": "binomial", "trials": "n"},
+            [],
+            stats.binom.logpmf(Y, 20, special.expit(ETA)),
+        ),
+        (
+            "y ~ x",
+            {"family": "negative_binomial"},
+            [2],
+            stats.nbinom.logpmf(Y, 2, 2 / (2 + np.exp(ETA))),
+        ),
         ("w ~ x", {"family": "gamma"}, [2], stats.gamma.logpdf(W, 2, scale=np.exp(ETA) / 2)),
     ],
-)  # fmt: skip
+)
 def test_each_family_has_its_likelihood(formula, options, spread, rows):
     model = fi.Model.from_formula(formula, FRAME, **options)
     assert loglik(model, 0.3, -0.2, *spread) == pytest.approx(rows.sum())

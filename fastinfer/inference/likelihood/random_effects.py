@@ -20,7 +20,7 @@ from fastinfer.inference.likelihood.estimates import ByName, DeltaMethod, Estima
 from fastinfer.inference.likelihood.fit import Fit
 from fastinfer.inference.likelihood.selection import select
 from fastinfer.inference.likelihood.surface import Surface, with_jacobian
-from fastinfer.inference.peak import Peak
+from fastinfer.inference.likelihood.variances import higher_inside, scales_from_data
 from fastinfer.inference.results import Quantity, Table
 from fastinfer.model import Model
 from fastinfer.model.concavity import is_generalized_linear
@@ -33,47 +33,23 @@ _MOST_ESCAPES = 4
 
 
 def fit_random_effects(
-    model: Model, *, nodes: int | None, reml: bool | Collection[str], fit: Callable[..., Fit]
+    model: Model, *, nodes: int | None, reml: bool | Collection[str], fit: functools.partial[Fit]
 ) -> MixedFit:
     """Fit a model with latents, given the function that maximises a surface."""
     if not (model.observations or model.factors):
         raise ModelError("The model has no likelihood to maximise; add one with m.observe.")
     split = split_of(model, bayesian=False, fixed_effects=fixed_effects_of(model, reml))
     surface = MarginalSurface(Marginal(split, nodes))
-    found = fit(surface)
+    start = fit.keywords["values"]
+    found = fit(surface, None, values=start if start is not None else scales_from_data(model))
     for _ in range(_MOST_ESCAPES):
-        if found.peak.converged or (inside := _higher_inside(surface, found.peak)) is None:
+        if found.peak.converged or (inside := higher_inside(surface, found.peak)) is None:
             break
         found = fit(surface, inside)
     root = DeltaMethod(surface, found.peak).root
     reasons, figures = surface.marginal.assess(found.point, root @ root.T)
     check = Check.of([*found.check.reasons, *reasons], **found.check.figures, **figures)
     return MixedFit(surface, found.point, found.peak, method=found.method, check=check)
-
-
-def _higher_inside(surface: MarginalSurface, peak: Peak) -> Array | None:
-    """A higher point, back from a bound at which a search has ended.
-
-    In logarithms the surface is level near a variance of 0 whether or not that is a maximum. There
-    a correlation has no effect either, so its other sign is tried too.
-    """
-    best, height = None, peak.value + 1e-7 + peak.rounding
-    lower, upper = surface.model.compile(space="natural", priors=False).bounds
-    mirrored = np.where((np.isfinite(lower) & np.isfinite(upper))[surface.free], -1.0, 1.0)
-    level = np.abs(peak.flat_directions).max(axis=1, initial=0) > 0
-    spread = np.linalg.norm(peak.root, axis=1)
-    for axis in np.flatnonzero(surface.transformed & level & (spread > 1)):
-        back = -np.sign(peak.drift[axis] or (peak.point[axis] if mirrored[axis] < 0 else -1))
-        for signs in [1.0, mirrored][: 1 + bool((mirrored < 0).any())]:
-            point = peak.point * signs
-            point[axis] = peak.point[axis]
-            for _ in range(200):
-                point[axis] += back
-                if (value := surface.logp(point)) > height:
-                    best, height = point.copy(), value
-                if not value > peak.value - 10 or (mirrored[axis] < 0 and back * point[axis] > 3):
-                    break
-    return best
 
 
 class MarginalSurface(Surface):

@@ -1,4 +1,4 @@
-"""The marginal likelihood and its derivatives, for each kind of structure, against dense algebra."""
+"""The marginal likelihood and its derivatives, for each structure, against dense algebra."""
 
 import numpy as np
 import pytest
@@ -74,20 +74,40 @@ STRUCTURES = {
     "one grouping": (lambda m, s, r: normal(m, "u", s, 8)[INNER] + r, 1, 0),
     "written standard": (lambda m, s, r: (s * normal(m, "z", 1, 8) + r)[INNER], 1, 0),
     "dense indicators": (lambda m, s, r: np.eye(30)[INNER] @ normal(m, "u", s, 30), 1, 0),
-    "sparse indicators": (lambda m, s, r: sparse.csr_array(np.eye(8)[INNER]) @ normal(m, "u", s, 8), 1, 0),
-    "gamma frailty": (lambda m, s, r: np.log(m.latent("u", dist.Gamma(1 / s, 1 / s), shape=8))[INNER], 1, 0),
-    "heavy tails": (lambda m, s, r: m.latent("u", dist.StudentT(5 + r, 0, s), shape=8)[INNER], 1, 0),
+    "sparse indicators": (
+        lambda m, s, r: sparse.csr_array(np.eye(8)[INNER]) @ normal(m, "u", s, 8),
+        1,
+        0,
+    ),
+    "gamma frailty": (
+        lambda m, s, r: np.log(m.latent("u", dist.Gamma(1 / s, 1 / s), shape=8))[INNER],
+        1,
+        0,
+    ),
+    "heavy tails": (
+        lambda m, s, r: m.latent("u", dist.StudentT(5 + r, 0, s), shape=8)[INNER],
+        1,
+        0,
+    ),
     "slopes": (slopes, 2, 0),
     "nonlinear": (nonlinear, 2, 0),
-    "nested": (lambda m, s, r: normal(m, "u", s, 4)[INNER % 4] + normal(m, "v", 1 + r, 8)[INNER], 3, 0),
+    "nested": (
+        lambda m, s, r: normal(m, "u", s, 4)[INNER % 4] + normal(m, "v", 1 + r, 8)[INNER],
+        3,
+        0,
+    ),
     "nested means": (nested_means, 3, 0),
-    "crossed": (lambda m, s, r: normal(m, "u", s, 8)[INNER] + normal(m, "v", 1 + r, 5)[OTHER], 13, 0),
+    "crossed": (
+        lambda m, s, r: normal(m, "u", s, 8)[INNER] + normal(m, "v", 1 + r, 5)[OTHER],
+        13,
+        0,
+    ),
     "paired": (paired, 8, 0),
     "series": (lambda m, s, r: m.latent("u", dist.AutoRegressive(r, s), shape=ROWS), ROWS, 0),
     "series by factor": (walk_by_factor, ROWS, 0),
     "series by loop": (chain_by_loop, 8, 0),
     "series by scan": (chain_by_scan, 13, 8),
-}  # fmt: skip
+}
 THETA = np.array([0.2, -0.7, 0.5])
 
 
