@@ -61,7 +61,7 @@ def _plot_curve(ax: Any, fit: Fit, element: Selection, level: float) -> None:
         ax.plot(shown, -fall, arrow if math.isinf(end) else "|", color="0.3", markersize=7)
     if math.isfinite(estimate):
         ax.plot(estimate, 0, "o", color="C0", markersize=4)
-    if values[0] > 0 and values[-1] > 50 * values[0] and not ends[0] == 0:
+    if values[0] > 0 and values[-1] > 50 * values[0] and ends[0] != 0:
         ax.set_xscale("log")
     kind = "posterior" if fit.surface.density.priors else "likelihood"
     ax.set(

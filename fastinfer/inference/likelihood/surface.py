@@ -163,7 +163,7 @@ class Surface:
         return self._compiled(expression)(self.expand(x))[0]
 
     def linearize(self, expression: Expr, x: Array) -> tuple[Array, Array, Array | float]:
-        """Return a quantity's elements, their Jacobian, and the variance that `x` leaves in each."""
+        """Return a quantity's elements, their Jacobian, and their variances given `x`."""
         size = math.prod(expression.shape)
         require_memory(f"The errors of {size:,} values", 24.0 * size * self.density.dim)
         value, jacobian = self._compiled(expression).derive(with_jacobian)(self.expand(x))
