@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -36,7 +36,7 @@ def mle(
     max_iterations: int = 1000,
     rng: Any = 0,
     nodes: int | None = None,
-    reml: bool = False,
+    reml: bool | Sequence[str] = False,
 ) -> Fit:
     """Fit a model by maximum likelihood. Of a `param`'s prior only the support counts.
 
@@ -60,8 +60,8 @@ def mle(
     nodes : int, optional
         With latents, the Gauss-Hermite nodes for each: 1 is Laplace's method. By default as many
         as the answer needs.
-    reml : bool
-        With latents, whether to integrate the fixed effects out too.
+    reml : bool or list of str
+        With latents, whether to integrate the fixed effects out too; or their names.
 
     Examples
     --------

@@ -12,7 +12,14 @@ from fastinfer.arguments import Array, float_array
 from fastinfer.check import Check
 from fastinfer.distributions import Distribution, Support
 from fastinfer.distributions.operands import Operand
-from fastinfer.errors import InputError, InputTypeError, ShapeError, UnsupportedError, unknown_name
+from fastinfer.errors import (
+    InputError,
+    InputTypeError,
+    LimitError,
+    ShapeError,
+    UnsupportedError,
+    unknown_name,
+)
 from fastinfer.expr import Expr
 from fastinfer.inference.likelihood.estimation import fit_surface
 from fastinfer.inference.likelihood.fit import Fit
@@ -21,6 +28,7 @@ from fastinfer.model import Model
 
 # Each link is another way to give the parameter beside it.
 _LINKS = {"logit": "p", "log_rate": "rate", "log_mean": "mean"}
+_MOST_CATEGORIES = 3000
 _NEED_A_MODEL = (
     *(dist.Mixture, dist.HiddenMarkov, dist.Truncated, dist.ZeroInflated),
     *(dist.MultivariateNormal, dist.LKJCholesky),
@@ -137,13 +145,24 @@ def _declare(model: Model, name: str, domain: Support, sample: Array) -> Expr:
         if np.ndim(sample) > 2:
             raise ShapeError(f"values must have one or two axes, not the shape {np.shape(sample)}.")
         rows_are_vectors = np.ndim(sample) == 2
-        shape = (np.shape(sample)[1] if rows_are_vectors else int(np.nanmax(sample)) + 1,)
+        shape = (np.shape(sample)[1] if rows_are_vectors else _category_count(sample),)
     if domain.structure == "simplex":
         return model.param(name, shape=shape, constraint="simplex")
     lower = domain.lower if domain.has_lower else None
     return model.param(
         name, shape=shape, lower=lower, upper=domain.upper if domain.has_upper else None
     )
+
+
+def _category_count(sample: Array) -> int:
+    codes = float_array("values", sample)
+    count = int(np.max(codes, initial=0, where=np.isfinite(codes))) + 1
+    if count > _MOST_CATEGORIES:
+        raise LimitError(
+            f"values reach {count - 1:,}, but categories are numbered from 0 and the limit is "
+            f"{_MOST_CATEGORIES:,}. Recode them with numpy.unique(values, return_inverse=True)."
+        )
+    return count
 
 
 def _accepting_edges(fit: Fit, support: Support) -> Check:

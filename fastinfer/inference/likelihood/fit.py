@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any, Self
 
 import numpy as np
@@ -15,7 +15,6 @@ from fastinfer.check import Check
 from fastinfer.errors import (
     InferenceError,
     InputError,
-    InputTypeError,
     ShapeError,
     UnsupportedError,
     warn,
@@ -105,19 +104,19 @@ class Fit:
         np.fill_diagonal(covariance, elements.errors**2)
         return covariance
 
-    def predict(self, quantity: Quantity, data: Mapping[str, Any] | None = None) -> Estimate:
+    def predict(self, quantity: Quantity, data: Any = None) -> Estimate:
         """Return a quantity's value and standard error, on new `data` if that is given.
 
-        `data` takes what `Model.with_data` takes.
+        `data` is a dict or a data frame of what `Model.with_data` takes.
         """
         if isinstance(quantity, str) and quantity in self.model.observations:
             raise InputError(
                 f"{quantity!r} is observed. Name its mean with m.derived and predict that, or "
                 "draw new values with fi.simulate(m, draws, posterior=fit)."
             )
-        if data is not None and not isinstance(data, Mapping):
-            raise InputTypeError(f"data must be a dict from names to values, not {type(data)}.")
-        chosen = select(self.surface, quantity, self.model.with_data(**data) if data else None)
+        chosen = select(
+            self.surface, quantity, None if data is None else self.model.with_data(data)
+        )
         elements = self._elements(chosen.expression)
         return Estimate(chosen.pick(elements.values), chosen.pick(elements.errors))
 

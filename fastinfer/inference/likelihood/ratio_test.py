@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fastinfer import expr
 from fastinfer.arguments import whole_number
 from fastinfer.distributions.operands import current_value
 from fastinfer.errors import InputError, InputTypeError, ModelError
-from fastinfer.expr import math as special
 from fastinfer.inference.likelihood.estimation import mle
 from fastinfer.inference.likelihood.fit import Fit
 from fastinfer.model import Model
@@ -61,7 +61,7 @@ def likelihood_ratio_test(
             "The fits have equally many parameters, so neither model contains the other. Compare "
             "their aic or bic."
         )
-    gain = large.loglik - small.loglik
+    gain = large.loglik - (small.loglik - _priors_of_fixed(small, large))
     if gain < -1e-6 - small.peak.rounding:
         raise ModelError(
             f"The larger model fits worse, by {-gain:.3g} in log likelihood. Either it does not "
@@ -89,6 +89,17 @@ def _identified(fit: Fit) -> int:
     return fit.n_parameters - redundant
 
 
+def _priors_of_fixed(small: Fit, large: Fit) -> float:
+    """What `condition` added to the smaller likelihood, by fixing parameters that had priors."""
+    fixed = [
+        node
+        for name, node in small.model.observations.items()
+        if node.conditioned and name in large.surface.parameters
+    ]
+    densities = (expr.as_expr(node.distribution.log_density(node.values)) for node in fixed)
+    return sum(float(np.sum(small.estimate[density])) for density in densities)
+
+
 def _require_comparable(small: Fit, large: Fit) -> None:
     if small.surface.restricted or large.surface.restricted:
         raise InputError("REML criteria are not likelihoods of the data; refit with reml=False.")
@@ -110,4 +121,4 @@ def _observed(fit: Fit) -> tuple[np.ndarray[tuple[int], np.dtype[np.float64]], f
 
 
 def _chi_squared_tail(df: int, statistic: float) -> float:
-    return float(special.gammaincc(df / 2, statistic / 2)) if df else float(statistic < 1e-8)
+    return float(expr.math.gammaincc(df / 2, statistic / 2)) if df else float(statistic < 1e-8)

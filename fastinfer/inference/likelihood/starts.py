@@ -18,7 +18,7 @@ from fastinfer.errors import InputError, InputTypeError, unknown_name
 from fastinfer.expr import Expr
 from fastinfer.inference.likelihood.surface import Surface
 
-_SELECTIONS = {"variable", "gather", "slice", "reshape", "broadcast", "transpose"}
+_SELECTIONS = {"variable", "take", "positive", "slice", "reshape", "broadcast", "transpose"}
 _MOST_VALUES_READ = 20_000
 
 

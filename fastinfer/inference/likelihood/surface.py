@@ -109,6 +109,8 @@ class Surface:
         """The number of observations, counting weights; NaN if the model does not show it."""
         count = 0.0
         for node in self.model.observations.values():
+            if node.conditioned and not any(part.varies for part in node.inputs()):
+                continue  # A parameter that was fixed.
             size = math.prod(node.row_shape)
             count += size if node.weights is None else float(self._weights(node.name).sum())
         sizes = (math.prod(factor.shape) for factor in self.model.factors.values())

@@ -90,7 +90,7 @@ def diagnose(
     if not here.least_pivot > 1e-12:
         peak.factor = None
     scale = diagonal_scale(anchor.hessian)
-    for origin in (anchor.point, trail.start):
+    for origin in (anchor.point, trail.start, 0.0):
         travelled = np.linalg.lstsq(flat * scale[:, None], (here.point - origin) * scale)[0]
         if _rises_for_ever(objective, here, drift := flat @ travelled, bounds):
             peak.status, peak.drift = "diverging", drift

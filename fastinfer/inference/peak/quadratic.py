@@ -108,6 +108,7 @@ class Quadratic:
     def _hold(self, lower: Array, upper: Array) -> None:
         room = np.where(self.gradient < 0, self.point - lower, upper - self.point)
         held = (room * np.abs(self.gradient) < 1e-14) & (self.gradient != 0)
+        held &= room * room * np.abs(self.hessian.diagonal()) < 1e-14
         if held.any():
             self.held = held
             self.slope = np.where(held, 0.0, self.gradient)

@@ -77,7 +77,7 @@ def test_likelihood_ratio_is_the_g_test():
 
 def test_a_conditioned_model_is_a_null():
     m = fi.Model()
-    m.observe("y", dist.Normal(m.param("mu"), m.param("sd", lower=0)), SAMPLE)
+    m.observe("y", dist.Normal(m.param("mu", dist.Normal(0, 9)), m.param("sd", lower=0)), SAMPLE)
     test = fi.likelihood_ratio_test(m.condition(mu=1.0), m)
     assert test.statistic == pytest.approx(6 * np.log(np.mean((SAMPLE - 1) ** 2) / SAMPLE.var()))
 

@@ -181,3 +181,9 @@ def test_many_unknowns():
     peak = find_peak(gammas, np.zeros(300))
     assert peak.converged
     np.testing.assert_allclose(peak.covariance.diagonal(), 1 / (gammas.shape * gammas.unit**2))
+
+
+def test_an_interior_maximum_is_not_mistaken_for_a_bound():
+    beta = Traced(lambda t: 4 * anp.log(t[0]) + 7 * anp.log(1 - t[0]))
+    peak = newton(beta, [0.3], bounds=(np.zeros(1), np.ones(1)), tolerance=1e-11)
+    assert (peak.status, peak.point[0]) == ("converged", pytest.approx(4 / 11))
