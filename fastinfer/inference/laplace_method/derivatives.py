@@ -90,8 +90,12 @@ class Smooth:
     @cached_property
     def has_kinks(self) -> bool:
         """Whether g has a corner or a jump, of which derivatives at a mode know nothing."""
-        nodes = expr.walk([self._flat])
-        return any(node.varies and node.op.name in _KINKED_OPERATIONS for node in nodes)
+        moving = {self._density.x}
+        for node in expr.walk([self._flat]):
+            # The maximum that softmax subtracts cancels, and says so by stopping its gradient.
+            if node.op.name != "stop_gradient" and not moving.isdisjoint(node.args):
+                moving.add(node)
+        return any(node.op.name in _KINKED_OPERATIONS for node in moving)
 
     @cached_property
     def is_affine(self) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from fastinfer._kernels.runner import thread_count
 from fastinfer.arguments import choice, whole_number
@@ -12,13 +12,9 @@ from fastinfer.check import Check
 from fastinfer.errors import InputTypeError, LimitError
 from fastinfer.inference.laplace_method.derivatives import require_higher_order
 from fastinfer.inference.laplace_method.posterior import LaplacePosterior
-from fastinfer.inference.laplace_method.survey import survey
 from fastinfer.inference.peak import Peak, find_peaks
 from fastinfer.model import Model
 from fastinfer.seeding import stream_key
-
-if TYPE_CHECKING:
-    from fastinfer.arguments import Array
 
 Space: TypeAlias = Literal["unconstrained", "natural"]
 
@@ -117,22 +113,21 @@ def laplace_posterior(
     density = model.compile(space=choice("space", space, ("unconstrained", "natural")))
     _require_size(density.dim, choice("order", order, (1, 2)))
     choice("check", check, (True, False))
+    draws = whole_number("draws", draws)
+    sampling = {"rng": stream_key(rng), "threads": thread_count(threads)}
     peaks = peaks or find_peaks(density, whole_number("starts", starts, 0))
-    modes, faults = survey(density, peaks, order)
-    posterior = LaplacePosterior(
-        density,
-        modes,
-        draws=whole_number("draws", draws),
-        sampling={
-            "peaks": peaks if space == "unconstrained" else (),
-            "rng": stream_key(rng),
-            "threads": thread_count(threads),
-        },
-    )
-    posterior.check = Check.of(faults) if faults or check else Check.skipped()
-    if check and modes[0].kind != "missing":
-        _measure(posterior, progress)
+    posterior = LaplacePosterior(density, peaks, order, draws, sampling)
+    if check and posterior.modes[0].kind != "missing":
+        seen = _measure(posterior)
+        if space == "unconstrained" and _count_regular(seen) > _count_regular(peaks):
+            # The reference searches more widely, and has come upon further modes.
+            posterior = LaplacePosterior(density, seen, order, draws, sampling)
+            _measure(posterior)
     return posterior
+
+
+def _count_regular(peaks: Sequence[Peak]) -> int:
+    return sum(peak.converged for peak in peaks)
 
 
 def _require_size(dim: int, order: int) -> None:
@@ -145,21 +140,26 @@ def _require_size(dim: int, order: int) -> None:
         require_higher_order(dim, "order=2")
 
 
-def _measure(posterior: LaplacePosterior, progress: bool | None) -> None:
+def _measure(posterior: LaplacePosterior) -> Sequence[Peak]:
+    """Give the posterior its check and its error, and return the peaks that the reference saw."""
     from fastinfer.inference.integration import measure_error
 
-    model = posterior.model
-    derived = [n for n in model.derived_names if math.prod(model[n].shape) <= _MOST_DERIVED_CHECKED]
-    means: dict[str, Array] = {n: posterior.mean(n) for n in (*model.unknown_names, *derived)}
+    model, reasons = posterior.model, list(posterior.check.reasons)
+    posterior.check = Check.of(reasons)  # Draws made from here on are covered by this check.
+    short = [n for n in model.derived_names if math.prod(model[n].shape) <= _MOST_DERIVED_CHECKED]
+    checked = [*model.unknown_names, *filter(posterior._is_expanded, short)]
+    means = {name: posterior.mean(name) for name in checked}
     sds = {name: posterior.sd(name) for name in means}
     measured = measure_error(model, means, sds, posterior.log_evidence, **posterior.sampling)
-    reasons = (*posterior.check.reasons, *measured.check.reasons)
-    posterior.check = Check.of(
-        reasons,
-        **measured.check.figures,
-        mean_errors=measured.mean_error,
-        sd_errors=measured.sd_error,
-    )
-    posterior.log_evidence_error = math.hypot(
-        measured.log_evidence_error or 0.0, measured.reference.log_evidence_error or 0.0
-    )
+    reasons += measured.check.reasons
+    if names := [name for name in model.unknown_names if not posterior._is_expanded(name)]:
+        reasons.append(
+            f"the expansion breaks down for {', '.join(names)}, whose moments therefore come from "
+            "importance draws; use fi.infer"
+        )
+    by_name = {"mean_errors": measured.mean_error, "sd_errors": measured.sd_error}
+    posterior.check = Check.of(reasons, **measured.check.figures, **by_name)
+    reference: Any = measured.reference
+    gap = measured.log_evidence_error or 0.0
+    posterior.log_evidence_error = math.hypot(gap, reference.log_evidence_error or 0.0)
+    return list(reference.landscape.peaks)

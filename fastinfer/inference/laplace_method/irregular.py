@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -25,7 +26,7 @@ _HIGHEST_ORDER = 12
 _MEAN_FIELD_SWEEPS = 20
 
 
-def bound_mode(density: Density, peak: Peak) -> Mode:
+def bound_mode(density: Density, peak: Peak) -> Mode | None:
     """Integrate the second-order expansion, slope included, over the side that is allowed.
 
     With several active bounds, each feels the others at their mean distance from their own.
@@ -45,6 +46,9 @@ def bound_mode(density: Density, peak: Peak) -> Mode:
             slope = slopes[j] + coupling[j] @ means
             axes[j] = _bound_axis(direction, slope, max(bends[j, j], 0.0), widths[j])
             means[j] = axes[j].mean
+    tops = [axis.direction for axis in axes.values() if not _describes(density, peak, axis)]
+    if tops:  # Neither slope nor curvature gives the width.
+        return flat_mode(density, replace(peak, flat_directions=np.transpose(tops)))
     every = (*axes.values(), *normal)
     total = peak.value + sum(axis.log_integral for axis in every) + means @ coupling @ means / 2
     return Mode("on a bound", peak.point, float(total), density, peak, every)
@@ -63,7 +67,7 @@ def flat_mode(density: Density, peak: Peak) -> Mode | None:
     if not math.isfinite(width):
         return None
     point = peak.point
-    for order in range(3, _HIGHEST_ORDER + 1):
+    for order in range(3, _apparent_order(density, peak, direction * width) + 1):
         point, terms = _centre(density, point, direction * width, order)
         behind, ahead = _room(density, point, direction)
         falls = terms[-1] < 0 if order % 2 == 0 else min(behind, ahead) < 1e-6 * width
@@ -78,6 +82,11 @@ def flat_mode(density: Density, peak: Peak) -> Mode | None:
     return None
 
 
+def _describes(density: Density, peak: Peak, axis: Axis) -> bool:
+    """Whether the density is still there at the axis's mean, where its shape is down by about 1."""
+    return bool(density.logp(peak.point + axis.mean * axis.direction) > peak.value - 10)
+
+
 def _width(density: Density, peak: Peak, direction: Array) -> float:
     """Return roughly how far along the line the density falls by half a nat, or the line ends."""
     lengths = 2.0 ** np.arange(-150, 150, 0.5)
@@ -87,6 +96,15 @@ def _width(density: Density, peak: Peak, direction: Array) -> float:
         heights = density.logp(peak.point + np.outer(side * inside, direction))
         widths.append(min([room, *inside[heights < peak.value - 0.5]]))
     return max(widths)
+
+
+def _apparent_order(density: Density, peak: Peak, step: Array) -> int:
+    """Return the power by which the density falls, which spares compiling hopeless derivatives."""
+    heights = density.logp(peak.point + np.multiply.outer([[0.5, -0.5], [0.25, -0.25]], step))
+    far, near = np.where(np.isfinite(heights), peak.value - heights, 0).sum(axis=1)
+    power = np.log2(far / near)
+    # The search stops off the centre, which makes the power seem lower than it is.
+    return math.ceil(min(power + 1, _HIGHEST_ORDER)) if power > 2.2 else 0
 
 
 def _centre(density: Density, point: Array, step: Array, order: int) -> tuple[Array, Array]:

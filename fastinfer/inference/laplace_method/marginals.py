@@ -42,7 +42,7 @@ class _Station:
 
 def laplace_marginal(modes: Sequence[Mode], g: Smooth, index: int) -> Marginal | None:
     """Return the marginal of one element of g, or None if a ridge is lost while it has mass."""
-    if modes[0].kind == "missing":
+    if any(m.kind == "missing" or (m.kind == "flat-topped" and len(m.point) > 1) for m in modes):
         return None
     parts: list[GridMarginal] = []
     followed: list[list[_Station]] = []

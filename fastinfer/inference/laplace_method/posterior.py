@@ -16,11 +16,12 @@ from fastinfer.expr import Expr
 from fastinfer.inference.laplace_method import fully_exponential, moments
 from fastinfer.inference.laplace_method.derivatives import MOST_FOR_HIGHER_ORDER, Smooth
 from fastinfer.inference.laplace_method.marginals import laplace_marginal
-from fastinfer.inference.laplace_method.modes import Mode
-from fastinfer.inference.results import Draws, Marginal, Posterior, Quantity
+from fastinfer.inference.laplace_method.survey import survey
+from fastinfer.inference.results import Check, Draws, Marginal, Posterior, Quantity
 from fastinfer.inference.results.marginal import plain
 
 if TYPE_CHECKING:
+    from fastinfer.inference.peak import Peak
     from fastinfer.model import Density
 
 # A Laplace marginal takes some forty Hessians, so a longer quantity is left to the draws.
@@ -43,19 +44,20 @@ class LaplacePosterior(Posterior):
     def __init__(
         self,
         density: Density,
-        modes: Sequence[Mode],
-        *,
+        peaks: Sequence[Peak],
+        order: int,
         draws: int,
         sampling: dict[str, Any],
     ) -> None:
-        super().__init__(density, method="laplace")
-        self.modes, self.mode_weights = list(modes), np.ones(1)
-        if modes[0].kind != "missing":
-            logs = np.array([mode.log_integral for mode in modes])
+        self.modes, faults = survey(density, peaks, order)
+        super().__init__(density, method="laplace", check=Check.of(faults) if faults else None)
+        self.mode_weights = np.ones(1)
+        if self.modes[0].kind != "missing":
+            logs = np.array([mode.log_integral for mode in self.modes])
             self.log_evidence = float(np.logaddexp.reduce(logs))
             self.mode_weights = np.exp(logs - self.log_evidence)
-        #: The peaks, seed and threads with which the check and the draws sample.
-        self.sampling = sampling
+        #: The keywords with which the check and the draws call on importance sampling.
+        self.sampling = {"peaks": peaks if density.space == "unconstrained" else (), **sampling}
         self._draw_count = draws
         self._answers: dict[Expr, _Answers] = {}
 
@@ -86,6 +88,10 @@ class LaplacePosterior(Posterior):
     ) -> Any:
         """Return covariances, with shape ``q.shape + other.shape``, by `method` as for `mean`."""
         return self._paired(partial(self._covariance, method=method), q, other)
+
+    def _is_expanded(self, name: str) -> bool:
+        """Whether the moments of `name` are all Laplace's own, with none left to the draws."""
+        return not np.isnan(self._mode_moments(self._resolve(name), "auto")[1]).any()
 
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "_answers": {}}

@@ -27,7 +27,13 @@ def survey(density: Density, peaks: Sequence[Peak], order: int) -> tuple[list[Mo
     A search that ran away from a true local maximum is no reason by itself: whether mass lies out
     there is for the check to measure.
     """
-    modes = [mode for peak in peaks if (mode := _expand(density, peak))]
+    # A search that ends far down a funnel or a tail is often flat there, and dear to expand.
+    lowest = max(peak.value if peak.converged else -math.inf for peak in peaks) - _NEGLIGIBLE_NATS
+    candidates = [peak for peak in peaks if peak.converged or peak.value > lowest]
+    modes: list[Mode] = []
+    for peak in candidates:
+        if (mode := _expand(density, peak)) and not any(_repeats(mode, other) for other in modes):
+            modes.append(mode)
     if not modes:
         best = peaks[0]
         missing = Mode("missing", best.point, math.nan, density, best)
@@ -46,7 +52,8 @@ def survey(density: Density, peaks: Sequence[Peak], order: int) -> tuple[list[Mo
 def _expand(density: Density, peak: Peak) -> Mode | None:
     if peak.converged:
         return Mode("regular", peak.point, peak.log_integral, density, peak)
-    if peak.status not in ("bound", "flat"):
+    # A search can take a very flat top for an endless slope. On a line, its width settles that.
+    if peak.status not in ("bound", "flat") and (peak.status, density.dim) != ("diverging", 1):
         return None
     try:
         with np.errstate(all="ignore"):
@@ -54,6 +61,12 @@ def _expand(density: Density, peak: Peak) -> Mode | None:
     except (np.linalg.LinAlgError, UnsupportedError):
         return None
     return mode if mode and math.isfinite(mode.log_integral) else None
+
+
+def _repeats(mode: Mode, other: Mode) -> bool:
+    """Whether two searches stopped at different places on one irregular peak."""
+    irregular = bool(mode.axes or other.axes)
+    return irregular and bool(np.linalg.norm(other.whitening @ (mode.point - other.point)) < 0.1)
 
 
 def _fault(density: Density, peak: Peak) -> str:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fastinfer.arguments import Array
+from fastinfer.arguments import Array, require_memory
 from fastinfer.check import Check
 from fastinfer.errors import InputError, unknown_name
 from fastinfer.expr import Expr, as_expr
@@ -259,15 +259,24 @@ class Posterior(ABC):
         """Evaluate at `_draws.flat`. The last answer is kept: a summary asks several times."""
         latest = self._latest_values
         if latest is None or latest[0] is not expression:
-            values = self.density.values(expression, self._draws.flat)
+            values = self._evaluated(expression, self._draws.flat)
             latest = self._latest_values = expression, np.asarray(values, dtype=np.float64)
         return latest[1]
 
     def _drawn(self, expression: Expr) -> Array:
         chains, count, dim = self._draws.equally_weighted.shape
         points = self._draws.equally_weighted.reshape(chains * count, dim)
-        values = self.density.values(expression, points).reshape(chains, count, *expression.shape)
+        values = self._evaluated(expression, points).reshape(chains, count, *expression.shape)
         return values.copy() if np.may_share_memory(values, points) else values
+
+    def _evaluated(self, expression: Expr, points: Array) -> Array:
+        size = math.prod(expression.shape)
+        require_memory(
+            f"A quantity of {size:,} elements at {len(points):,} draws",
+            16.0 * size * len(points),
+            "Ask for a part of it, name the quantities in summary, or pass log_likelihood=False.",
+        )
+        return self.density.values(expression, points)
 
     def _paired(self, covariance: Any, q: Quantity, other: Quantity | None) -> Any:
         first = self._resolve(q)

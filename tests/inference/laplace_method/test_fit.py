@@ -98,7 +98,7 @@ def test_two_active_bounds_feel_each_other():
 
 @pytest.mark.parametrize(
     ("power", "size", "centre", "start"),
-    [(4, 0.1, 0, 1.0), (4, 100, 0, 0.0), (4, 1e8, 3, 2.0), (6, 10, -2, 0.5), (10, 1, 0, 0.7)],
+    [(4, 0.1, 0, 1.0), (4, 100, 0, 0.0), (4, 1e8, 3, 2.0), (6, 10, -2, 0.5), (12, 1, 0, 0.5)],
 )
 def test_a_flat_top_takes_the_first_even_derivative(power, size, centre, start):
     post = fi.laplace(fi.Model.from_function(lambda x: -size * (x - centre) ** power, start))
@@ -107,6 +107,22 @@ def test_a_flat_top_takes_the_first_even_derivative(power, size, centre, start):
     assert post.mean("x") == pytest.approx(centre, abs=1e-8)
     assert post.sd("x") == pytest.approx(truth.std(), rel=1e-8)
     assert post.interval("x") == pytest.approx(truth.interval(0.95), abs=1e-3 * truth.std())
+
+
+@pytest.mark.parametrize("power", [3, 4])
+def test_a_flat_top_on_a_bound_is_half_a_peak(power):
+    post = fi.laplace(fi.Model.from_function(lambda x: -(x**power), 0.5, lower=0), "natural")
+    assert post.log_evidence == pytest.approx(math.lgamma(1 + 1 / power), abs=1e-8)
+
+
+def test_a_nearly_flat_top_does_not_pass_on_the_strength_of_its_draws():
+    with pytest.warns(fi.InferenceWarning, match="expansion breaks down for x"):
+        post = fi.laplace(fi.Model.from_function(lambda x: -(x**4) - 1e-4 * x**2, 0.5), rng=0)
+    assert post.sd("x") == pytest.approx(stats.gennorm(4).std(), rel=0.05)
+
+
+def test_a_mode_that_only_the_check_finds_is_taken_in():
+    assert len(laplace_posterior(cauchy_location(), starts=0).modes) == 2
 
 
 def test_only_the_leading_term_of_a_flat_top_counts():

@@ -97,6 +97,12 @@ def test_a_variance_survives_a_huge_mean_and_is_never_negative(normal, method):
     assert normal.var(3 + np.sin(3 * x), method) > 0
 
 
+def test_a_softmax_is_smooth(skewed):
+    shares = fi.math.softmax(MIXING @ skewed.model["x"])
+    dirichlet = SHAPES / SHAPES.sum()
+    assert skewed.mean(shares, "fully_exponential") == pytest.approx(dirichlet, rel=3e-3)
+
+
 def test_a_constant_has_no_spread(normal):
     constant = 0 * normal.model["x"] + 2
     assert (normal.mean(constant), normal.sd(constant)) == (2, 0)
