@@ -63,7 +63,7 @@ class Fit:
     >>> round(fit.estimate["rate"], 6), round(fit.se["rate"], 6), round(fit.se[np.log(rate)], 6)
     (4.0, 1.0, 0.25)
     >>> np.round(fit.profile_interval("rate"), 3)
-    array([2.347, 6.293])
+    array([2.346, 6.292])
     """
 
     def __init__(

@@ -51,7 +51,7 @@ def likelihood_ratio_test(
     >>> exponential = fi.fit_distribution(fi.dist.Exponential, waits)
     >>> test = fi.likelihood_ratio_test(exponential, fi.fit_distribution(fi.dist.Gamma, waits))
     >>> test.df, round(test.p_value, 3)
-    (1, 0.019)
+    (1, 0.021)
     """
     small, large = sorted(map(_as_fit, (null, alternative)), key=_identified)
     _require_comparable(small, large)

@@ -55,18 +55,19 @@ def lbfgs(
         if variances is None:
             variances = np.full(point.size, 1 / max(float(np.linalg.norm(gradient)), 1e-150))
         inverse = _InverseCurvature(variances, memory)
-        iteration, close, slope = 0, 0, math.inf
-        while iteration < max_iterations and close < 3:
+        iteration, close, idle, slope = 0, 0, 0, math.inf
+        while iteration < max_iterations and close < 3 and idle < 8:
             direction = inverse.times(gradient)
             slope = float(gradient.dot(direction))
             found = _line_search(value_and_grad, point, float(value), direction, slope)
             if found is None:
                 break
+            idle = 0 if found[1] - value > 1e-14 * (1 + abs(value)) else idle + 1
             step, value, new_gradient = found
             inverse.update(step, gradient - new_gradient)
             point, gradient, iteration = point + step, new_gradient, iteration + 1
             close = close + 1 if slope < tolerance**2 else 0
-    converged = slope < tolerance**2 + 1e-13 * abs(value)
+    converged = slope < tolerance**2 + 1e-12 * abs(value)
     return Ascent(point, float(value), gradient, inverse.diagonal, converged, iteration)
 
 
@@ -126,6 +127,8 @@ def _line_search(
             return step, new_value, gradient
         if long == math.inf:
             size *= 4
+        elif (long - short) * slope < 1e-16 * abs(value) and long - short < 1e-3:
+            break
         elif short:
             size = (short + long) / 2
         else:

@@ -17,6 +17,7 @@ from fastinfer.inference.peak.result import Peak
 
 _SCALE_MEMORY = 0.8
 _IDLE_STEPS = 4
+_MOST_KINKS = 20
 
 
 def newton(
@@ -74,6 +75,7 @@ class _Climb:
         self.metric = self.scale if units is None else 1 / units
         self.radius = math.inf if units is None else 0.3
         self.trail = Trail(start)
+        self.kinks = 0
 
     def run(self, tolerance: float, max_iterations: int, known: Sequence[Peak]) -> Peak:
         here = self.here
@@ -95,6 +97,8 @@ class _Climb:
             idle = 0 if improving and here.decrement > 1e-6 + 4 * here.resolution else idle + 1
             best_value = max(best_value, here.value)
             least_decrement = min(least_decrement, here.decrement)
+            if self.kinks > _MOST_KINKS:
+                return describe(here, "stalled", iteration, self.bounds)
             if idle <= _IDLE_STEPS and here.value < 1e100 and self._advance():
                 previous = here
             elif self._leave_saddle():
@@ -134,6 +138,7 @@ class _Climb:
                 return True
             if predicted > 1e-5 + noise and trial.finite:
                 if gain < 0.75 * predicted and (step is not here.step or gain < 0.25 * predicted):
+                    self.kinks += predicted < 1 and _crosses_kink(here, trial)
                     trial = self._return_to_ridge(trial, length / 2, here.value + 0.75 * predicted)
                 elif gain > 1.2 * predicted > 1.2 and self.bounds is None:
                     trial = self._extend(trial, step)
@@ -219,6 +224,13 @@ class _Climb:
                         self.here = trial
                         return True
         return False
+
+
+def _crosses_kink(here: Quadratic, trial: Quadratic) -> bool:
+    """Whether the slope fell over a step by far more than the curvature at either end explains."""
+    step = trial.point - here.point
+    smooth = max(abs(step.dot(end.hessian.dot(step))) for end in (here, trial))
+    return bool(step.dot(here.gradient - trial.gradient) > 30 * smooth)
 
 
 def _closes_in(
