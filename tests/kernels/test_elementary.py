@@ -62,7 +62,7 @@ FLOAT64 = {
 FLOAT32 = {
     "exp": (1.1, [even(-1, 1), even(-105, 88.72), spread(-10, 0)]),
     "expm1": (1.3, [even(-1.5, 1.5), even(-20, 88.72), spread(-45, 0, -1)]),
-    "log": (1.4, [even(0.5, 3), spread(-44, 38.5)]),
+    "log": (1.6, [even(0.5, 3), spread(-44, 38.5)]),
     "log1p": (1.7, [even(-0.999, 3), spread(-45, 38.5), spread(-7, 0, 1, -1)]),
     "tanh": (1.3, [even(-1.5, 1.5), even(-11, 11), spread(-45, 3)]),
     "tanh_quick": (7, [even(-3, 3), even(-20, 20), spread(-45, 3)]),

@@ -15,6 +15,7 @@ import numpy as np
 
 from fastinfer.arguments import Array
 from fastinfer.errors import InferenceError
+from fastinfer.inference.integration.compiled import point_cost
 from fastinfer.inference.peak import Peak, lbfgs
 from fastinfer.inference.variational_fit.design import balanced_normals
 from fastinfer.inference.variational_fit.families import Family, FullRank, MeanField
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 
 MOST_FRAMED = 300  # Up to this many unknowns, Hessians steer the search.
 _LEAST_PAIRS = 16
+_CHEAP_PAIRS, _CHEAP_SECONDS = 256, 3e-4
 _BLIND_SCALE = 0.1
 _ITERATIONS_PER_ROUND = 60
 _MOST_ROUNDS = 40
@@ -47,9 +49,9 @@ class Search:
     def run(self, q: Family, draws: int | None, tol: float, max_draws: int) -> Family:
         """Return the best member of the family that `q` belongs to."""
         dim = self.density.dim
-        pairs = (draws + 1) // 2 if draws else self._first_pairs(q)
-        each = 3 * self.density.function.cost if self.density.traced else 2e-5
-        most = min(max_draws, max(_GROWTH_SECONDS / (each + 1e-8 * dim), 8 * pairs))
+        each = 2 * point_cost(self.density) + 2e-8 * dim
+        pairs = (draws + 1) // 2 if draws else _first_pairs(q, each)
+        most = min(max_draws, max(_GROWTH_SECONDS / each, 8 * pairs))
         self.noise = balanced_normals(pairs, dim, self.rng)
         while True:
             q = self._climb(self._feasible(q), tol / 20)
@@ -66,12 +68,6 @@ class Search:
         moved = q.moved(step)
         logs, gradients = self.density.value_and_grad(moved.points(noise))
         return elbo(moved, logs), q.slope(step, noise, gradients)
-
-    def _first_pairs(self, q: Family) -> int:
-        dim = self.density.dim
-        if isinstance(q, FullRank):
-            return max(_LEAST_PAIRS, 2 * dim)
-        return max(_LEAST_PAIRS, dim) if dim <= MOST_FRAMED else _LEAST_PAIRS
 
     def _feasible(self, q: Family) -> Family:
         """Narrow `q` until the density is finite at every draw, and no longer gains by that."""
@@ -130,6 +126,13 @@ class Search:
         return replace(
             q, frame=q.scale[:, None] * vectors / np.sqrt(np.maximum(abs(values), 1e-10))
         )
+
+
+def _first_pairs(q: Family, seconds_each: float) -> int:
+    """Enough to whiten, and more where they cost next to nothing: small sets can agree by luck."""
+    dim = len(q.loc)
+    whitening = 2 * dim if isinstance(q, FullRank) else dim * (dim <= MOST_FRAMED)
+    return max(_LEAST_PAIRS, whitening, min(int(_CHEAP_SECONDS / seconds_each / 2), _CHEAP_PAIRS))
 
 
 def elbo(q: Family, logs: Array) -> float:
