@@ -38,7 +38,7 @@ _CONCAVE: dict[type, dict[str, tuple[str | None, ...]]] = {
     dist.Weibull: {"scale": ("exp",)},
 }
 # Location-scale families with a log-concave density are concave in (loc / scale, 1 / scale).
-_SPREAD = {
+_SPREAD: dict[type, str] = {
     **dict.fromkeys([dist.Normal, dist.LogNormal, dist.Logistic, dist.Gumbel], "scale"),
     **dict.fromkeys([dist.Laplace, dist.HalfNormal], "scale"),
     dist.Weibull: "shape",

@@ -82,7 +82,7 @@ class Density:
     @property
     def model(self) -> Model:
         """The model that it was compiled from."""
-        live = self._live and self._live()
+        live = None if self._live is None else self._live()
         return self.snapshot if live is None else live
 
     def __getstate__(self) -> dict[str, Any]:

@@ -10,6 +10,7 @@ import numpy as np
 from fastinfer import expr
 from fastinfer.arguments import Array
 from fastinfer.distributions.operands import first_failure, place_text
+from fastinfer.model.nodes import leaves
 from fastinfer.model.terms import Term
 
 if TYPE_CHECKING:
@@ -63,8 +64,8 @@ def _slope_fault(term: Term, density: Density, point: Array) -> str:
 
 def _given(term: Term, density: Density, point: Array) -> str:
     """The values of the unknowns that the term uses."""
-    leaves = expr.walk([term.node.expression, *term.node.inputs()])
-    names = [leaf.name for leaf in leaves if leaf.op.name == "variable"][:_MOST_NAMED]
+    used = leaves([term.node.expression, *term.node.inputs()])
+    names = [str(leaf.name) for leaf in used if leaf.varies][:_MOST_NAMED]
     values = expr.evaluate([density.natural[name] for name in names], {density.x: point})
     texts = (np.array2string(np.ravel(v), precision=4, threshold=4, edgeitems=2) for v in values)
     listed = ", ".join(

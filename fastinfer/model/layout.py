@@ -136,7 +136,7 @@ def _moved_inside(wish: Array, support: Support, shape: tuple[int, ...]) -> Arra
         if finite.all() and free.size:
             return wish
         free = np.where(finite, free, 0.0)
-        return current_value(transform.constrain(free, support.lower, support.upper)[0])  # type: ignore[arg-type]
+        return current_value(transform.constrain(free, support.lower, support.upper)[0])
 
 
 def _evaluated(value: Operand, given: Mapping[Expr, Array]) -> Array:

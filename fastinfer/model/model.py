@@ -175,7 +175,7 @@ class Model(Contents):
                 if value is not None
             }
         hidden = [
-            Data(leaf.name, leaf, shown=False)
+            Data(f"{name}_{argument}", leaf, shown=False)
             for argument, leaf in qualifiers.items()
             if leaf is not given[argument]
         ]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from fastinfer.distributions import Distribution, Support, Truncated
 from fastinfer.distributions.operands import Array, Shape
@@ -45,7 +45,7 @@ class Node:
 
     def replaced(self, new: Mapping[Expr, Expr]) -> Self:
         """A copy in which these expressions have given way to others."""
-        changes = {
+        changes: dict[str, Any] = {
             name: value.replaced(new) if isinstance(value, Distribution) else new.get(value, value)
             for name, value in vars(self).items()
             if isinstance(value, Distribution | Expr)

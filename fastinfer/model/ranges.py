@@ -100,7 +100,7 @@ class Ranges:
         if domain.discrete:
             return False
         if domain.structure == "simplex":
-            unknown = self._unknowns.get(value.name) if value.op.name == "variable" else None
+            unknown = self._unknowns.get(value.name or "")
             return unknown is not None and unknown.support.structure == "simplex"
         if not (domain.has_lower or domain.has_upper):
             return True

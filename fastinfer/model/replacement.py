@@ -50,14 +50,14 @@ def replace_data(model: Model, values: dict[str, Any]) -> None:
             if hasattr(values[name], "tocoo") != getattr(model.nodes[name], "sparse", False):
                 raise InputTypeError("sparse data must stay sparse, and dense data dense.")
             if old.plate is None:
-                new[old] = as_data(old.name if old.op.name == "data" else name, values[name])
+                new[old] = as_data(old.name or name, values[name])
             else:
                 plate = model.plates[old.plate.name]
                 model.plates[plate.name], positions[old] = plate.encode(
                     "the index", values[name], extend=True
                 )
     for old, found in positions.items():
-        new[old] = model.plates[old.plate.name].index(old.name, found)
+        new[old] = model.plates[old.plate.name].index(str(old.name), found)
     _apply(model, new)
 
 
@@ -156,7 +156,8 @@ def _support_holds_data(node: Observation) -> bool:
 
 
 def _without_stale_start(node: Node) -> Node:
-    if isinstance(node, Unknown) and not fits_within(np.shape(node.init), node.shape):
+    start = node.init if isinstance(node, Unknown) else None
+    if isinstance(node, Unknown) and start is not None and not fits_within(start.shape, node.shape):
         return dataclasses.replace(node, init=None)
     return node
 
@@ -186,7 +187,7 @@ def _on_plate(index: Expr, plate: Plate) -> Expr:
         used, places = np.unique(positions, return_inverse=True)
         table = np.array([plate.position(old.labels[position]) for position in used])
         positions = table[places].reshape(positions.shape)
-    return plate.index(index.name, positions)
+    return plate.index(str(index.name), positions)
 
 
 def rebound(quantity: Expr, model: Model, keep: Expr | None = None) -> Expr:
@@ -195,7 +196,7 @@ def rebound(quantity: Expr, model: Model, keep: Expr | None = None) -> Expr:
     for leaf in leaves([quantity]):
         if leaf is keep:
             continue
-        node = model.nodes.get(leaf.name)
+        node = model.nodes.get(str(leaf.name))
         if isinstance(node, Unknown | Data | Observation):
             if leaf.varies or node.expression.op.name == "data":
                 new[leaf] = node.expression

@@ -114,7 +114,7 @@ def _censored(node: Observation) -> Operand:
     support = distribution.support
     interior = _is_interior(node)
     if interior and node.left_censored is None and hasattr(distribution, "log_hazard"):
-        exact = np.where(node.right_censored, 0.0, 1.0)
+        exact = node.right_censored == 0
         return exact * distribution.log_hazard(x) + distribution.log_upper_tail(x)
     rows = distribution.log_density(x)
     if node.right_censored is not None:

@@ -25,6 +25,8 @@ from fastinfer.expr import Expr
 from fastinfer.expr import math as special
 from fastinfer.model.unknowns import settled_part
 
+Constrained = tuple[Operand, Operand]
+
 
 class Transform:
     """Values that are their own coordinates.
@@ -44,7 +46,7 @@ class Transform:
         """The flat position of the element after which each coordinate is named."""
         return np.arange(math.prod(self.shape))
 
-    def constrain(self, free: Expr, lower: Operand, upper: Operand) -> tuple[Expr, Operand]:
+    def constrain(self, free: Operand, lower: Operand, upper: Operand) -> Constrained:
         """The value, and the log of the Jacobian's determinant in parts to be summed."""
         return free, None
 
@@ -68,7 +70,7 @@ class Unbounded(Transform):
 class Bounded(Unbounded):
     """An exponential from one bound, or a logistic curve between two."""
 
-    def constrain(self, free: Expr, lower: Operand, upper: Operand) -> tuple[Expr, Operand]:
+    def constrain(self, free: Operand, lower: Operand, upper: Operand) -> Constrained:
         below, above = _is_finite(lower), _is_finite(upper)
         if below.all() and above.all():
             return _between(free, lower, upper)
@@ -104,7 +106,7 @@ def _between(free: Expr, lower: Operand, upper: Operand) -> tuple[Expr, Expr]:
 class Ordered(Bounded):
     """Running sums of positive steps along the last axis."""
 
-    def constrain(self, free: Expr, lower: Operand, upper: Operand) -> tuple[Expr, Operand]:
+    def constrain(self, free: Operand, lower: Operand, upper: Operand) -> Constrained:
         below, above = _is_finite(lower), _is_finite(upper)
         if below.all() and not above.any():
             return shifted(np.cumsum(np.exp(free), axis=-1), lower), free
@@ -135,7 +137,7 @@ class NaturalSimplex(Transform):
     def free_elements(self) -> Any:
         return super().free_elements().reshape(self.shape)[..., :-1].ravel()
 
-    def constrain(self, free: Expr, lower: Operand, upper: Operand) -> tuple[Expr, Operand]:
+    def constrain(self, free: Operand, lower: Operand, upper: Operand) -> Constrained:
         return np.concatenate([free, 1 - np.sum(free, axis=-1, keepdims=True)], axis=-1), None
 
     def unconstrain(self, value: Array, lower: Array, upper: Array) -> Array:
@@ -147,9 +149,9 @@ class Simplex(NaturalSimplex, Unbounded):
 
     @property
     def _offsets(self) -> Array:
-        return np.log(np.arange(self.shape[-1] - 1, 0, -1.0))
+        return np.asarray(np.log(np.arange(self.shape[-1] - 1, 0, -1.0)))
 
-    def constrain(self, free: Expr, lower: Operand, upper: Operand) -> tuple[Expr, Operand]:
+    def constrain(self, free: Operand, lower: Operand, upper: Operand) -> Constrained:
         odds = free - self._offsets
         log_left = -np.cumsum(special.softplus(odds), axis=-1)
         logs = np.concatenate([odds + log_left, log_left[..., -1:]], axis=-1)
@@ -179,7 +181,7 @@ class NaturalCorrelation(Transform):
         triangle: Expr = free[..., places].reshape(self.shape) * (1.0 * self._below)
         return triangle
 
-    def constrain(self, free: Expr, lower: Operand, upper: Operand) -> tuple[Expr, Operand]:
+    def constrain(self, free: Operand, lower: Operand, upper: Operand) -> Constrained:
         triangle = self._triangle(free)
         diagonal = np.sqrt(1 - np.sum(np.square(triangle), axis=-1, keepdims=True))
         return triangle + diagonal * np.eye(self.shape[-1]), None
@@ -194,7 +196,7 @@ class NaturalCorrelation(Transform):
 class Correlation(Unbounded, NaturalCorrelation):
     """Partial correlations as hyperbolic tangents, each taking a share of its row's length."""
 
-    def constrain(self, free: Expr, lower: Operand, upper: Operand) -> tuple[Expr, Operand]:
+    def constrain(self, free: Operand, lower: Operand, upper: Operand) -> Constrained:
         triangle, below = self._triangle(free), 1.0 * self._below
         log_sech = (LOG_2 - triangle - special.softplus(-2 * triangle)) * below
         log_left = np.cumsum(log_sech, axis=-1) - log_sech
@@ -217,7 +219,7 @@ class Fixed(Unbounded):
     def free_elements(self) -> Any:
         return np.arange(0)
 
-    def constrain(self, free: Expr, lower: Operand, upper: Operand) -> tuple[Expr, Operand]:
+    def constrain(self, free: Operand, lower: Operand, upper: Operand) -> Constrained:
         return broadcast(np.sum(free) + 1.0, self.shape), None
 
     def unconstrain(self, value: Array, lower: Array, upper: Array) -> Array:

@@ -83,14 +83,14 @@ class CallableDensity(Density):
         return self.snapshot.has_gradient
 
     @property
-    def terms(self) -> NoReturn:  # type: ignore[override]
+    def terms(self) -> NoReturn:
         raise UnsupportedError(
             "This needs the log density as an expression, which Model.from_callable cannot give. "
             "Write the model with Model.from_function, or use fi.sample."
         )
 
     @property
-    def pointwise(self) -> dict[str, Expr]:  # type: ignore[override]
+    def pointwise(self) -> dict[str, Expr]:
         return {}
 
     def point_function(self) -> PointFunction:

@@ -38,7 +38,7 @@ def too_dense(size: int, parameters: int) -> LimitError:
 def distinct(keys: Indices) -> Indices:
     """The distinct keys, sorted."""
     ordered = np.sort(keys)
-    return ordered[np.diff(ordered, prepend=-1) != 0]
+    return np.asarray(ordered[np.diff(ordered, prepend=-1) != 0])
 
 
 def elimination_ranks(size: int, left: Indices, right: Indices) -> Indices:
@@ -84,7 +84,7 @@ class Pattern:
         if missed.any():
             keys = self.columns * self.size + self.rows
             found[missed] = np.searchsorted(keys, column[missed] * self.size + row[missed])
-        return found
+        return np.asarray(found)
 
     def blocks(self) -> Indices:
         """The number of the independent block to which each row belongs."""

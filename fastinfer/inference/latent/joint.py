@@ -10,6 +10,7 @@ import numpy as np
 
 from fastinfer import expr
 from fastinfer.expr import Expr
+from fastinfer.expr.ops.elementwise import where
 from fastinfer.expr.ops.gathers import segment_sum
 from fastinfer.expr.ops.shapes import broadcast, place
 from fastinfer.inference.latent import cholesky
@@ -139,7 +140,7 @@ class Joint:
             left, right = self.places_of(first), self.places_of(second)
             used = (left >= 0) & (right >= 0)
             if not used.all() or (left == right).any():
-                entry = np.where(used, entry * (1.0 + (left == right)), 0.0)
+                entry = where(used, entry * (1.0 + (left == right)), 0.0)
             others.append(
                 _scattered(entry, self.pattern.positions(left * used, right * used), count)
             )
@@ -165,7 +166,7 @@ class Joint:
 
     def _border_entries(self) -> Expr:
         free = self.size - self.border
-        seed = np.eye(self.size, self.border, k=-free)
+        seed = expr.as_expr(np.eye(self.size, self.border, k=-free))
         block = expr.jacobian(self._value_and_slope[1], self.u, seed).reshape(-1)
         rows, columns = self._border_rows, self._border_columns
         entries = gathered(block, rows * self.border + columns)
@@ -184,8 +185,8 @@ class Joint:
         """F as one part for each block, and last the part that no latent enters."""
         count = len(self.block_sizes)
         if self.border:
-            return np.stack([self._value_and_slope[0], 0.0])
-        parts = [np.concatenate([np.zeros(count), self._rest.reshape(1)])]
+            return expr.as_expr([self._value_and_slope[0], 0.0])
+        parts = [_scattered(self._rest, np.array([count]), count + 1)]
         for rows in self._rows:
             reads = functools.reduce(
                 np.maximum, map(self.places_of, rows.slots), np.full(rows.values.size, -1)

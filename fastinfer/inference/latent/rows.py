@@ -18,7 +18,7 @@ import numpy as np
 
 from fastinfer import expr
 from fastinfer.expr import Expr
-from fastinfer.expr.ops.elementwise import Elementwise
+from fastinfer.expr.ops.elementwise import Elementwise, where
 from fastinfer.expr.ops.gathers import take
 from fastinfer.expr.ops.shapes import broadcast, reshape
 from fastinfer.expr.recipe import replace
@@ -189,7 +189,7 @@ class _Reader:
         present = np.append(table, -1)[index] >= 0
         if present.any():
             part = self._through(arg, table, index)
-            yield part if present.all() else np.where(present, part, 0.0)
+            yield part if present.all() else where(present, part, 0.0)
 
     def _require_short(self, node: Expr, count: int) -> None:
         if count > MOST_SLOTS:

@@ -13,6 +13,7 @@ from fastinfer.arguments import Array
 from fastinfer.distributions.operands import broadcast, varies
 from fastinfer.errors import ModelError, unknown_name
 from fastinfer.expr import Expr
+from fastinfer.expr.ops.elementwise import where
 from fastinfer.expr.reverse import dependents
 from fastinfer.inference.latent.joint import Joint
 from fastinfer.model import Density, Model, Unknown
@@ -102,7 +103,7 @@ class Split:
         for term in self.density.written_terms():
             rows = self._standard_rows.get(term.node.name, term.rows)
             yield rows
-            yield from (np.where(test, 0.0, -np.inf) for _, test in term.guards)
+            yield from (where(test, 0.0, -np.inf) for _, test in term.guards)
 
     @functools.cached_property
     def joint(self) -> Joint:
@@ -144,8 +145,7 @@ class Split:
             else:
                 span = self.density.slices[name]
                 parts.append(self.theta[start : (start := start + span.stop - span.start)])
-        whole: Expr = np.concatenate(parts)  # type: ignore[assignment]
-        return whole
+        return expr.as_expr(np.concatenate(parts))
 
 
 def split_of(model: Model, *, bayesian: bool, fixed_effects: tuple[str, ...] = ()) -> Split:
@@ -186,7 +186,8 @@ def fixed_effects_of(model: Model, reml: bool | Collection[str]) -> tuple[str, .
 
 def _shifts_means(model: Model, variable: Expr) -> bool:
     """Whether it enters only means, and there scales no latent."""
-    means, others = [], []
+    means: list[Expr] = []
+    others: list[Expr] = []
     for node in model.nodes.values():
         if isinstance(node, Unknown) and not node.latent:
             continue

@@ -91,19 +91,21 @@ class MarginalSurface(Surface):
         return self.split.coordinates()
 
     @property
-    def natural(self) -> Expr:  # type: ignore[override]
+    def natural(self) -> Expr:
         return self.split.natural
 
     def resolve(self, quantity: str | Expr, model: Model | None = None) -> Expr:
         model = self.model if model is None else model
         own = model[quantity] if isinstance(quantity, str) else rebound(quantity, model)
-        used = [leaf for leaf in leaves([own]) if leaf.varies]
+        used = {str(leaf.name): leaf for leaf in leaves([own]) if leaf.varies}
         split = self.split
         if any(name not in split.unknowns for name in model.unknowns):
             raise ModelError("The model has gained unknowns since it was fitted; fit it again.")
-        if resized := [v.name for v in used if v.shape != split.unknowns[v.name].shape]:
+        if resized := [n for n, leaf in used.items() if leaf.shape != split.unknowns[n].shape]:
             split = self._with_new_groups(model, resized)
-        contents = {leaf: split.values[split.unknowns[leaf.name].variable] for leaf in used}
+        contents = {
+            leaf: split.values[split.unknowns[name].variable] for name, leaf in used.items()
+        }
         return expr.substitute([own], contents)[0]
 
     def _with_new_groups(self, model: Model, resized: list[str]) -> Split:

@@ -198,7 +198,7 @@ class FormulaModel(Model):
         ]
         return functools.reduce(operator.add, parts)
 
-    def _correlation_factor(self, name: str, terms: list[str], factor: str, axis: Any) -> Expr:
+    def _correlation_factor(self, name: str, terms: list[str], factor: str, axis: Any) -> Any:
         if len(terms) == 2:
             r = self._parameter(f"corr({terms[0]},{terms[1]}|{factor})", 0.0, lower=-1, upper=1)
             below, corner = np.array([[0.0, 0], [1, 0]]), np.diag([0.0, 1])

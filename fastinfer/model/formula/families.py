@@ -106,7 +106,9 @@ class RoughFit:
         """The spread of each column's coefficient over the groups, whose fit is then taken out."""
         count, width = groups.max() + 1, effects.shape[1]
         weighted = [self.weights * column for column in effects.T]
-        sides = np.stack([np.bincount(groups, w * self.residuals, count) for w in weighted], -1)
+        sides: Any = np.stack(
+            [np.bincount(groups, w * self.residuals, count) for w in weighted], -1
+        )
         squares = [[np.bincount(groups, w * z, count) for z in effects.T] for w in weighted]
         matrices = np.moveaxis(np.array(squares), -1, 0)
         matrices += 0.02 * matrices.mean(axis=0)
@@ -122,7 +124,7 @@ class RoughFit:
         squares = float(self.weights @ self.residuals**2)
         variance = squares / self.freedom if self.freedom > 0 else 0.0
         variance = variance or 0.5 * self.total_spread**2
-        return {"normal": variance**0.5, "gamma": 1 / variance}.get(self.family, 2.0)
+        return float({"normal": variance**0.5, "gamma": 1 / variance}.get(self.family, 2.0))
 
 
 def _softened(family: str, link: str, y: Array, trials: Any) -> Array:
