@@ -36,7 +36,7 @@ class Check:
     @classmethod
     def of(cls, reasons: Iterable[str] = (), /, **figures: Any) -> Check:
         """Return a check that passes unless there is a reason against it."""
-        listed = tuple(reasons)
+        listed = tuple(dict.fromkeys(reasons))
         return cls(not listed, listed, figures)
 
     @classmethod

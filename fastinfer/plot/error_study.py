@@ -20,7 +20,7 @@ def plot_error_study(study: ErrorStudy, axes: Any) -> Any:
     for name, errors in study.errors.items():
         subject, _, method = name.partition(", ")
         order = study.order[name]
-        rate = "unresolved" if math.isnan(order) else rf"$\propto n^{{{-order:.2f}}}$"
+        rate = "unresolved" if math.isnan(order) else f"slope {-order:.2f}"
         chosen[subjects.index(subject)].plot(
             study.sizes,
             abs(errors),
