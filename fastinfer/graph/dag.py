@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from itertools import combinations
-from typing import Any
+from typing import Any, cast
 
 from fastinfer.errors import InputError, unknown_name
 from fastinfer.extras import require
@@ -54,7 +54,7 @@ class DAG:
         plate_sizes: Mapping[str, int] | None = None,
         descriptions: Mapping[Any, str] | None = None,
     ) -> None:
-        self._edges = list(dict.fromkeys(map(_as_edge, edges)))
+        self._edges = list(dict.fromkeys(map(as_edge, edges)))
         named = [*nodes, *(end for edge in self._edges for end in edge)]
         self._parents: dict[Node, list[Node]] = {node: [] for node in named}
         self._children: dict[Node, list[Node]] = {node: [] for node in self._parents}
@@ -279,14 +279,15 @@ class DAG:
 
     def _select(self, nodes: Nodes) -> list[Node]:
         if isinstance(nodes, str) or not isinstance(nodes, Iterable) or nodes in self:
-            return [self._known(nodes)]
+            return [self._known(cast(Node, nodes))]
         return [self._known(node) for node in nodes]
 
     def _in_order(self, nodes: Iterable[Node]) -> list[Node]:
         return sorted(nodes, key=self._position.__getitem__)
 
 
-def _as_edge(edge: Any) -> Edge:
+def as_edge(edge: Any) -> Edge:
+    """A checked (parent, child) pair."""
     ends = () if isinstance(edge, str) or not isinstance(edge, Iterable) else tuple(edge)
     if len(ends) != 2:
         raise InputError(f"an edge is a pair (parent, child), not {edge!r}.")

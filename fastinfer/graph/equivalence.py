@@ -65,12 +65,16 @@ class PartlyDirectedGraph:
 
     def orient(self, tail: Node, head: Node) -> bool:
         """Direct an undirected edge, unless that closes a cycle; say whether it was done."""
-        if head not in self._undirected[tail] or head in reachable(self._parents, [tail]):
+        if head not in self._undirected[tail] or not self.may_orient(tail, head):
             return False
         self._undirected[tail].remove(head)
         self._undirected[head].remove(tail)
         self._parents[head].append(tail)
         return True
+
+    def may_orient(self, tail: Node, head: Node) -> bool:
+        """Whether the edge points from tail to head, or could without closing a cycle."""
+        return head not in reachable(self._parents, [tail])
 
     def propagate(self, changed: Iterable[Node]) -> None:
         """Orient every edge that Meek's (1995) rules compel, starting around `changed`."""

@@ -1,0 +1,1 @@
+"""Approximate inference, with a measure of its error."""
