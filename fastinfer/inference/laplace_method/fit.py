@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from fastinfer._kernels.runner import thread_count
 from fastinfer.arguments import choice, whole_number
 from fastinfer.check import Check
-from fastinfer.errors import InputTypeError, LimitError
+from fastinfer.errors import InputError, InputTypeError, LimitError
 from fastinfer.inference.laplace_method.derivatives import require_higher_order
 from fastinfer.inference.laplace_method.posterior import LaplacePosterior
 from fastinfer.inference.peak import Peak, find_peaks
 from fastinfer.model import Model
 from fastinfer.seeding import stream_key
+
+if TYPE_CHECKING:
+    from fastinfer.inference.latent.nested import NestedPosterior
 
 Space: TypeAlias = Literal["unconstrained", "natural"]
 
@@ -34,11 +37,12 @@ def laplace(
     rng: Any = None,
     threads: int | None = None,
     progress: bool | None = None,
-) -> LaplacePosterior:
+) -> LaplacePosterior | NestedPosterior:
     """Approximate a posterior by Laplace's method, summed over its modes.
 
     Moments are Tierney-Kadane, intervals come from Laplace marginals, and draws are
-    importance-resampled. Each is worked out when first asked for.
+    importance-resampled. Each is worked out when first asked for. In a model with
+    latents only those are integrated by Laplace's method, and the result holds weighted draws.
 
     Parameters
     ----------
@@ -59,7 +63,7 @@ def laplace(
 
     Returns
     -------
-    LaplacePosterior
+    LaplacePosterior or NestedPosterior
 
     Warns
     -----
@@ -76,17 +80,20 @@ def laplace(
     >>> round(post.mean("rate"), 2), round(post.sd("rate"), 2), post.check.passed
     (4.0, 0.89, True)
     """
-    posterior = laplace_posterior(
-        model,
-        space,
-        order,
-        check,
-        starts=starts,
-        draws=draws,
-        rng=rng,
-        threads=threads,
-        progress=progress,
-    )
+    if not isinstance(model, Model):
+        raise InputTypeError(
+            f"laplace takes a fi.Model, not a {type(model).__name__}. For a function, use "
+            "fi.Model.from_function(log_density, init)."
+        )
+    choice("check", check, (True, False))
+    options = {"draws": draws, "rng": rng, "threads": threads}
+    posterior: LaplacePosterior | NestedPosterior
+    if model.latent_names:
+        posterior = _nested(model, space, order, check=check, **options)
+    else:
+        posterior = laplace_posterior(
+            model, space, order, check, starts=starts, progress=progress, **options
+        )
     posterior.check.warn("Laplace's method")
     return posterior
 
@@ -104,15 +111,12 @@ def laplace_posterior(
     threads: int | None = None,
     progress: bool | None = None,
 ) -> LaplacePosterior:
-    """`laplace` without its warning. `peaks` spares the search, if they are those of `space`."""
-    if not isinstance(model, Model):
-        raise InputTypeError(
-            f"laplace takes a fi.Model, not a {type(model).__name__}. For a function, use "
-            "fi.Model.from_function(log_density, init)."
-        )
+    """Expand in all the unknowns at once, latents too, and emit no warning.
+
+    `peaks` spares the search, if they are those of `space`.
+    """
     density = model.compile(space=choice("space", space, ("unconstrained", "natural")))
     _require_size(density.dim, choice("order", order, (1, 2)))
-    choice("check", check, (True, False))
     draws = whole_number("draws", draws)
     sampling = {"rng": stream_key(rng), "threads": thread_count(threads)}
     peaks = peaks or find_peaks(density, whole_number("starts", starts, 0))
@@ -124,6 +128,17 @@ def laplace_posterior(
             posterior = LaplacePosterior(density, seen, order, draws, sampling)
             _measure(posterior)
     return posterior
+
+
+def _nested(model: Model, space: Space, order: int, **options: Any) -> NestedPosterior:
+    from fastinfer.inference.latent import nested_laplace
+
+    if (space, order) != ("unconstrained", 1):
+        raise InputError(
+            "A model with latents is fitted by nested Laplace, which takes neither space nor "
+            "order. Leave them out, or declare the latents with m.param."
+        )
+    return nested_laplace(model, **options)
 
 
 def _count_regular(peaks: Sequence[Peak]) -> int:

@@ -165,6 +165,17 @@ def test_a_poor_approximation_fails_with_one_warning():
     assert (len(caught), post.check.passed) == (1, False)
 
 
+def test_a_model_with_latents_is_nested():
+    y, model = np.array([0.3, 1.9, -0.4, 1.0]), fi.Model()
+    mu = model.param("mu", dist.Normal(0, 1))
+    model.observe("y", dist.Normal(model.latent("u", dist.Normal(mu, 1), shape=4), 1), y)
+    post = fi.laplace(model, rng=0)
+    assert post.method == "nested laplace"
+    assert post.mean("mu") == pytest.approx(y.sum() / 6, abs=0.03)
+    with pytest.raises(fi.InputError, match="neither space nor order"):
+        fi.laplace(model, order=2)
+
+
 def test_requests_past_the_limits_name_another_method():
     for size, order in [(301, 2), (3001, 1)]:
         model = fi.Model()
