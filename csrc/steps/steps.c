@@ -5,7 +5,7 @@
 
 #include "simd/vector.h"
 
-enum { MOST_SHIFTS = 60 };
+enum { MOST_SHIFTS = 60, MOST_SWEEPS = 30 };
 
 FI_INLINE double dot(const double *a, const double *b, size_t count) {
     double total = 0;
@@ -129,6 +129,69 @@ double FI_TARGETED(fi_bounded_step)(size_t dim, const double *gradient, const do
         }
     }
     return NAN;
+}
+
+static void rotate(size_t count, size_t stride, double *a, double *b, double cosine, double sine) {
+    for (size_t i = 0; i < count * stride; i += stride) {
+        double first = a[i], second = b[i];
+        a[i] = cosine * first - sine * second;
+        b[i] = sine * first + cosine * second;
+    }
+}
+
+// Jacobi's method: leaves the eigenvalues on the diagonal, and the eigenvectors as rows.
+static void diagonalize(size_t dim, double *matrix, double *vectors) {
+    for (size_t i = 0; i < dim * dim; i++)
+        vectors[i] = i % (dim + 1) == 0;
+    bool moved = true;
+    for (int sweep = 0; moved && sweep < MOST_SWEEPS; sweep++) {
+        moved = false;
+        for (size_t p = 0; p < dim; p++) {
+            for (size_t q = p + 1; q < dim; q++) {
+                double *first = matrix + p * dim, *second = matrix + q * dim;
+                if (!(fabs(first[q]) > DBL_EPSILON * (fabs(first[p]) + fabs(second[q]))))
+                    continue;
+                double slant = (second[q] - first[p]) / (2 * first[q]);
+                double tangent = copysign(1, slant) / (fabs(slant) + sqrt(slant * slant + 1));
+                double cosine = 1 / sqrt(tangent * tangent + 1), sine = tangent * cosine;
+                rotate(dim, 1, first, second, cosine, sine);
+                rotate(dim, dim, matrix + p, matrix + q, cosine, sine);
+                rotate(dim, 1, vectors + p * dim, vectors + q * dim, cosine, sine);
+                first[q] = second[p] = 0;
+                moved = true;
+            }
+        }
+    }
+}
+
+double FI_TARGETED(fi_turn_down)(size_t dim, const double *hessian, const double *scale,
+                                 double ridge, double *work, double *model, double *curve) {
+    double *matrix = work, *vectors = work + dim * dim;
+    for (size_t i = 0; i < dim; i++)
+        for (size_t j = 0; j <= i; j++)
+            matrix[i * dim + j] = matrix[j * dim + i] = hessian[i * dim + j] / scale[i] / scale[j];
+    if (!dim || !all_finite(matrix, dim * dim))
+        return NAN;
+    diagonalize(dim, matrix, vectors);
+    double largest = 0;
+    size_t top = 0;
+    for (size_t k = 0; k < dim; k++) {
+        largest = fmax(largest, fabs(matrix[k * (dim + 1)]));
+        if (matrix[k * (dim + 1)] > matrix[top * (dim + 1)])
+            top = k;
+    }
+    for (size_t i = 0; i < dim; i++) {
+        curve[i] = vectors[top * dim + i] / scale[i];
+        for (size_t j = 0; j <= i; j++) {
+            double total = 0;
+            for (size_t k = 0; k < dim; k++) {
+                double size = fabs(matrix[k * (dim + 1)]) + ridge * largest;
+                total -= size * vectors[k * dim + i] * vectors[k * dim + j];
+            }
+            model[i * dim + j] = model[j * dim + i] = total * scale[i] * scale[j];
+        }
+    }
+    return matrix[top * (dim + 1)] / largest;
 }
 
 void FI_TARGETED(fi_track_scale)(size_t dim, const double *hessian, double memory, double *scale) {

@@ -28,6 +28,13 @@ FI_KERNEL(double, fi_bounded_step,
           (size_t dim, const double *gradient, const double *hessian, const double *scale,
            double radius, double slack, double *work, double *step));
 
+// Makes a negative definite `model` of a Hessian, by giving each eigenvalue of hessian / scale^2 a
+// negative sign and adding `ridge` times the largest to its size. `curve` gets the direction of the
+// highest one, whose share of the largest is returned. `work` holds 2 dim^2 numbers.
+FI_KERNEL(double, fi_turn_down,
+          (size_t dim, const double *hessian, const double *scale, double ridge, double *work,
+           double *model, double *curve));
+
 // scale = max(sqrt|diagonal|, memory * scale), leaving it alone where the diagonal is zero.
 FI_KERNEL(void, fi_track_scale, (size_t dim, const double *hessian, double memory, double *scale));
 

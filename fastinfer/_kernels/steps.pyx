@@ -17,6 +17,9 @@ cdef extern from "steps/steps.h" nogil:
     double c_bounded_step "FI_CHOSEN(fi_bounded_step)"(
         size_t, const double *, const double *, const double *, double, double, double *, double *
     )
+    double c_turn_down "FI_CHOSEN(fi_turn_down)"(
+        size_t, const double *, const double *, double, double *, double *, double *
+    )
     void c_track_scale "FI_CHOSEN(fi_track_scale)"(size_t, const double *, double, double *)
     double c_scaled_length "FI_CHOSEN(fi_scaled_length)"(size_t, const double *, const double *)
 
@@ -25,6 +28,13 @@ cdef int require(bint sizes_agree) except -1:
     if not sizes_agree:
         raise ValueError("vectors must have one length, and matrices that many rows and columns")
     return 0
+
+
+cdef double *allocate(size_t count) except NULL:
+    cdef double *work = <double *> malloc((count + 1) * sizeof(double))
+    if work == NULL:
+        raise MemoryError
+    return work
 
 
 def newton_step(
@@ -53,14 +63,30 @@ def bounded_step(
 ):
     cdef Py_ssize_t dim = gradient.shape[0]
     require(dim == hessian.shape[0] == hessian.shape[1] == scale.shape[0] == step.shape[0])
-    cdef double *work = <double *> malloc((dim * (dim + 1) + 1) * sizeof(double))
-    if work == NULL:
-        raise MemoryError
+    cdef double *work = allocate(dim * (dim + 1))
     cdef double gain = c_bounded_step(
         dim, &gradient[0], &hessian[0, 0], &scale[0], radius, slack, work, &step[0]
     )
     free(work)
     return gain
+
+
+def turn_down(
+    const double[:, ::1] hessian,
+    const double[::1] scale,
+    double ridge,
+    double[:, ::1] model,
+    double[::1] curve,
+):
+    cdef Py_ssize_t dim = scale.shape[0]
+    require(dim == curve.shape[0])
+    require(dim == hessian.shape[0] == hessian.shape[1] == model.shape[0] == model.shape[1])
+    cdef double *work = allocate(2 * dim * dim)
+    cdef double share = c_turn_down(
+        dim, &hessian[0, 0], &scale[0], ridge, work, &model[0, 0], &curve[0]
+    )
+    free(work)
+    return share
 
 
 def track_scale(const double[:, ::1] hessian, double memory, double[::1] scale):

@@ -47,6 +47,19 @@ def bounded_step(
     return math.nan
 
 
+def turn_down(hessian: Array, scale: Array, ridge: float, model: Array, curve: Array) -> float:
+    """Give each scaled eigenvalue a negative sign; return the highest as a share of the largest."""
+    scaled = hessian / scale / scale[:, None]
+    if not (scaled.size and np.isfinite(scaled).all()):
+        return math.nan
+    values, vectors = np.linalg.eigh(scaled)
+    largest = np.abs(values).max()
+    stretched = vectors * scale[:, None]
+    model[...] = (stretched * -(np.abs(values) + ridge * largest)) @ stretched.T
+    curve[...] = vectors[:, -1] / scale
+    return float(values[-1] / largest)
+
+
 def track_scale(hessian: Array, memory: float, scale: Array) -> None:
     """Raise `scale` to the root of the diagonal, or let it decay towards that."""
     current = np.sqrt(np.abs(hessian.diagonal()))

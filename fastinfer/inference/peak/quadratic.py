@@ -13,6 +13,7 @@ from fastinfer.inference.peak.objective import Bounds, Objective
 from fastinfer.reference import steps as lapack_steps
 
 LARGE_DIM = 200  # Past this, LAPACK's blocked factorisation repays its import.
+_MOST_FOR_JACOBI = 12
 _RIDGE = 1e-12
 
 
@@ -77,16 +78,12 @@ class Quadratic:
                 diagonal = np.where(diagonal, diagonal, -(blank**2))
             if self._adopt(self.model + np.diag(_RIDGE * diagonal)):
                 return
-        units = scale * scale[:, None]
-        try:
-            values, vectors = np.linalg.eigh(self.model / units)
-        except np.linalg.LinAlgError:
-            values, vectors = np.full(scale.size, -1.0), np.eye(scale.size)
-        largest = max(values[-1], -values[0])
-        if values[-1] > 1e-13 * largest:
-            self.uphill_curve = vectors[:, -1] / scale
-        sizes = np.abs(values) + _RIDGE * largest
-        if not self._adopt((vectors * -sizes).dot(vectors.T) * units):
+        kernels = compiled_steps if scale.size <= _MOST_FOR_JACOBI else lapack_steps
+        model, curve = np.empty(self.model.shape), np.empty(scale.size)
+        share = kernels.turn_down(self.model, scale, _RIDGE, model, curve)
+        if share > 1e-13:
+            self.uphill_curve = curve
+        if math.isnan(share) or not self._adopt(model):
             self._adopt(np.diag(-(scale**2)))
 
     def bounded_step(self, scale: Array, radius: float) -> tuple[Array, float]:

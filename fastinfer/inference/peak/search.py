@@ -146,6 +146,8 @@ def _nearby(point: Array) -> Iterator[Array]:
 
 
 def _bounds_of(density: Any) -> Bounds | None:
+    if getattr(density, "space", None) == "unconstrained":
+        return None
     bounds: Bounds | None = getattr(density, "bounds", None)
     if bounds is None or (np.isinf(bounds[0]).all() and np.isinf(bounds[1]).all()):
         return None

@@ -110,11 +110,10 @@ class _Climb:
     def _choose_first_region(self) -> None:
         here = self.here
         steps.track_scale(here.hessian, 0.0, self.scale)
-        if here.definite and here.held is None:
-            return
-        # Only its size can tell the units of a coordinate without curvature.
-        blank = self.scale < 1e-100
-        self.scale[blank] = 1 / np.maximum(np.abs(here.point[blank]), 1.0)
+        if min(self.scale.tolist(), default=1.0) < 1e-100:
+            # Only its size can tell the units of a coordinate without curvature.
+            blank = self.scale < 1e-100
+            self.scale[blank] = 1 / np.maximum(np.abs(here.point[blank]), 1.0)
         if self.units is None and not here.definite:
             self.radius = max(steps.scaled_length(1 / self.scale, here.slope), 1.0)
 

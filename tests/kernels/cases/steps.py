@@ -49,6 +49,16 @@ def a_newton_step_that_overflows(kernels, rng):
     yield kernels.bounded_step(np.ones(1), np.array([[-1e-300]]), np.ones(1), 2.0, 0.1, step), step
 
 
+@case(rtol=1e-9, atol=1e-11)
+def indefinite_matrices(kernels, rng):
+    for dim in DIMS[:12]:
+        scale, square = 10.0 ** rng.uniform(-8, 8, dim), rng.normal(size=(dim, dim))
+        units, model, curve = scale * scale[:, None], junk((dim, dim)), junk(dim)
+        share = kernels.turn_down((square + square.T) * units, scale, 1e-3, model, curve)
+        yield share, model / units, np.abs(curve * scale)
+    yield kernels.turn_down(np.ones((1, 1)), np.zeros(1), 0.0, junk((1, 1)), junk(1))
+
+
 @case()
 def scales(kernels, rng):
     for dim in DIMS:
