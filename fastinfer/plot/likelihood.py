@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from fastinfer.errors import LimitError
 from fastinfer.inference.likelihood.estimates import normal_reach
 from fastinfer.plot.figure import literal, panels
@@ -53,8 +55,10 @@ def _plot_curve(ax: Any, fit: Fit, element: Selection, level: float) -> None:
     estimate, error = fit.predict(element)
     ax.plot(values, heights - top, color="C0", label="profile")
     if math.isfinite(error) and error:
-        parabola = -0.5 * ((values - estimate) / error) ** 2
-        ax.plot(values, parabola, color="C1", ls="--", lw=1, label="normal approximation")
+        reach = error * math.sqrt(2 * depth)
+        near = np.linspace(max(estimate - reach, values[0]), min(estimate + reach, values[-1]), 101)
+        parabola = -0.5 * ((near - estimate) / error) ** 2
+        ax.plot(near, parabola, color="C1", ls="--", lw=1, label="normal approximation")
     low, high = max(ends[0], values[0]), min(ends[1], values[-1])
     ax.hlines(-fall, low, high, color="0.3", lw=2, label=f"{100 * level:g}% interval")
     for end, shown, arrow in zip(ends, (low, high), "<>", strict=True):

@@ -33,7 +33,7 @@ def bounded_step(
     shift = 0.0
     for _ in range(60):
         try:
-            factor = np.linalg.cholesky(np.diag(shift * scale**2) - hessian)
+            factor = np.asarray(np.linalg.cholesky(np.diag(shift * scale**2) - hessian), float)
         except np.linalg.LinAlgError:
             break
         step[...] = _solve(factor, _solve(factor, gradient), transposed=True)
@@ -76,5 +76,5 @@ def _solve(factor: Array, values: Array, transposed: bool = False) -> Array:
 
     if not values.size:
         return values
-    trans = 1 if transposed else 0
-    return np.asarray(solve_triangular(factor, values, trans, lower=True, check_finite=False))
+    triangle = factor.T if transposed else factor
+    return np.asarray(solve_triangular(triangle, values, lower=not transposed, check_finite=False))

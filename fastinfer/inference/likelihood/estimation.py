@@ -80,7 +80,7 @@ def mle(
         from fastinfer.inference.likelihood.random_effects import fit_random_effects
 
         fitter = functools.partial(fit_surface, values=start, **options)
-        fit = fit_random_effects(model, nodes=nodes, reml=reml, fit=fitter)
+        fit: Fit = fit_random_effects(model, nodes=nodes, reml=reml, fit=fitter)
     elif nodes is not None or reml:
         raise ModelError("nodes= and reml= are for models with an m.latent, and this has none.")
     else:

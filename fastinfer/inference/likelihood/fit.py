@@ -104,7 +104,7 @@ class Fit:
         np.fill_diagonal(covariance, elements.errors**2)
         return covariance
 
-    def predict(self, quantity: Quantity, data: Any = None) -> Estimate:
+    def predict(self, quantity: Quantity | Selection, data: Any = None) -> Estimate:
         """Return a quantity's value and standard error, on new `data` if that is given.
 
         `data` is a dict or a data frame of what `Model.with_data` takes.
@@ -179,7 +179,9 @@ class Fit:
         """Return the estimate give or take a multiple of its standard error."""
         return self.predict(quantity).interval(level)
 
-    def profile_interval(self, quantity: Quantity, level: float = 0.95) -> tuple[Any, Any]:
+    def profile_interval(
+        self, quantity: Quantity | Selection, level: float = 0.95
+    ) -> tuple[Any, Any]:
         """Return the values that a likelihood-ratio test would not reject, as (lower, upper).
 
         An end at which the likelihood never falls far enough is the bound there, or infinite.
@@ -196,7 +198,7 @@ class Fit:
         return chosen.shaped(ends[:, 0]), chosen.shaped(ends[:, 1])
 
     def profile(
-        self, quantity: Quantity, *, fall: float = 4.5, points: int = 41
+        self, quantity: Quantity | Selection, *, fall: float = 4.5, points: int = 41
     ) -> tuple[Array, Array]:
         """Return values of a scalar and the profile at each, out to `fall` below the maximum."""
         chosen = select(self.surface, quantity)
@@ -220,8 +222,8 @@ class Fit:
         """Tabulate the estimates, errors and intervals, with the check beneath.
 
         `quantities` defaults to the parameters and derived names; a mapping names its
-        expressions. `intervals` is "wald" or "profile". An element on a bound, infinite or
-        unidentified always gets its profile interval.
+        expressions. `intervals` is "wald" or "profile". An element with no standard error, or whose
+        Wald interval would cross its bounds, always gets its profile interval.
         """
         return summarize(self, select_all(self.surface, quantities, derived=True), level, intervals)
 

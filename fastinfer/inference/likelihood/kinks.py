@@ -50,7 +50,7 @@ def settle_on_kink(surface: Surface, peak: Peak) -> Peak | None:
         value=float(value),
         gradient=gradient,
         curvature=curvature,
-        factor=np.linalg.cholesky(curvature),
+        factor=np.asarray(np.linalg.cholesky(curvature), np.float64),
         status="corner",
         decrement=math.nan,
         flat_directions=np.empty((point.size, 0)),

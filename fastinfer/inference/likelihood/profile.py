@@ -7,12 +7,17 @@ import math
 
 import numpy as np
 
-from fastinfer import expr
 from fastinfer.arguments import Array
 from fastinfer.errors import UnsupportedError
 from fastinfer.expr import Expr
 from fastinfer.inference.likelihood.estimates import DeltaMethod, Elements, Kind
-from fastinfer.inference.likelihood.paths import CoordinatePath, Path, PenaltyPath, Station
+from fastinfer.inference.likelihood.paths import (
+    CoordinatePath,
+    Derivatives,
+    Path,
+    PenaltyPath,
+    Station,
+)
 
 _MOST_DOUBLINGS = 60
 
@@ -65,11 +70,10 @@ class Profiles:
     @functools.cached_property
     def _depends(self) -> Array:
         """For each element, the coordinates that move it at the peak or at a point beside it."""
-        used = {leaf for leaf in expr.walk([self.expression]) if leaf.op.name == "variable"}
         spread = np.minimum(np.linalg.norm(self.delta.root, axis=1), 1.0)
         beside = self.inner_point + np.where(spread, spread, 0.1) * np.cos(np.arange(spread.size))
         _, jacobian, variances = self.surface.linearize(self.expression, beside)
-        if used and np.any(variances):
+        if np.any(variances):
             raise UnsupportedError(
                 "A profile is of the parameters alone, but this quantity depends on a latent; use "
                 "predict for its error."
@@ -122,13 +126,19 @@ class _Profile:
         return side * math.inf if dragged else reached
 
     def walk(self, side: int, fall: float, count: int) -> list[Station]:
-        """Return evenly spaced stations on one side."""
+        """Return stations on one side, closer together near the top if the profile levels off."""
         last, outside = self._bracket(side, fall)
-        if outside is not None:
+        shares = np.arange(1, count + 1) / count
+        if outside is None:
+            shares = (shares + 4 * shares**3) / 5
+        else:
             last = self._crossing(last, outside, fall)
+        origin, drop = self._origin.position, self._origin.height - last.height
         stations = [self._origin]
-        for position in np.linspace(self._origin.position, last.position, count + 1)[1:]:
+        for position in origin + shares * (last.position - origin):
             stations.append(self._visit(position, stations[-1]))
+            if outside is None and abs(stations[-1].height - last.height) < drop / 1000:
+                break
         return stations
 
     def _direction(self, point: Array) -> Array:
@@ -138,10 +148,10 @@ class _Profile:
 
     @functools.cached_property
     def _axis(self) -> Array:
-        return 1.0 * (np.arange(self.surface.dim) == self.coordinate)
+        return np.eye(1, self.surface.dim, self.coordinate or 0)[0]
 
     @functools.cached_property
-    def _derivatives(self):  # type: ignore[no-untyped-def]
+    def _derivatives(self) -> Derivatives:
         return self.surface.element(self.owner.expression, self.index)
 
     def _leads_to_limit(self, side: int) -> bool:

@@ -17,6 +17,7 @@ from fastinfer.distributions.operands import current_value, varies
 from fastinfer.errors import InputError, InputTypeError, unknown_name
 from fastinfer.expr import Expr
 from fastinfer.inference.likelihood.surface import Surface
+from fastinfer.model.nodes import leaves
 
 _SELECTIONS = {"variable", "take", "positive", "slice", "reshape", "broadcast", "transpose"}
 _MOST_VALUES_READ = 20_000
@@ -72,8 +73,8 @@ def coordinates_of(surface: Surface, *roles: str) -> NDArray[np.bool_]:
     for member in _members(surface):
         for role, value in member.parameters.items():
             if isinstance(value, Expr) and value.varies:
-                leaves = (leaf for leaf in expr.walk([value]) if leaf.op.name == "variable")
-                (inside if role in roles else outside).update(leaf.name for leaf in leaves)
+                names = (str(leaf.name) for leaf in leaves([value]) if leaf.varies)
+                (inside if role in roles else outside).update(names)
     mask = np.zeros(surface.dim, dtype=bool)
     for name in (inside - outside) & surface.slices.keys():
         mask[surface.slices[name]] = True
@@ -118,7 +119,7 @@ def _direct_parameters(distribution: Distribution) -> dict[str, tuple[str, Any, 
             variable = moving[0]
             numbers = np.arange(float(math.prod(variable.shape))).reshape(variable.shape)
             places = np.ravel(expr.evaluate([value], {variable: numbers})[0]).astype(np.intp)
-            found[role] = variable.name, places, logged
+            found[role] = str(variable.name), places, logged
     return found
 
 

@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastinfer.arguments import choice
+from fastinfer.arguments import Array, choice
 from fastinfer.inference.likelihood.selection import Selection
 from fastinfer.inference.results import Table
 from fastinfer.inference.results.marginal import equal_tails
+from fastinfer.model.unknowns import settled_part
 
 if TYPE_CHECKING:
     from fastinfer.inference.likelihood.fit import Fit
@@ -34,6 +35,7 @@ def summarize(fit: Fit, selections: list[Selection], level: float, intervals: st
         estimate = fit.predict(chosen)
         block = np.reshape([*estimate, *estimate.interval(level)], (4, -1))
         irregular = ~np.isfinite(block[1]) & bool(fit.peak.flat_directions.size)
+        irregular |= _crosses_bounds(fit, chosen, block[2], block[3])
         if intervals == "profile":
             block[2:] = np.reshape(fit.profile_interval(chosen, level), (2, -1))
         elif 0 < irregular.sum() <= _MOST_PROFILED_UNASKED:
@@ -52,6 +54,15 @@ def summarize(fit: Fit, selections: list[Selection], level: float, intervals: st
         str(fit.check),
     ]
     return Table(labels, columns, title=f"{fit.surface.label} by {fit.method}", notes=notes)
+
+
+def _crosses_bounds(fit: Fit, chosen: Selection, low: Array, high: Array) -> Any:
+    """Which of a parameter's Wald intervals reach past its fixed bounds, and have a better one."""
+    if chosen.name not in fit.surface.parameters or not chosen.model or fit.errors == "sandwich":
+        return False
+    support = settled_part(chosen.model.unknowns[chosen.name].support)
+    low, high = low.reshape(chosen.shape), high.reshape(chosen.shape)
+    return np.ravel((low < support.lower) | (high > support.upper))
 
 
 def _criteria(fit: Fit) -> str:

@@ -17,6 +17,7 @@ from fastinfer.errors import ModelError
 from fastinfer.expr import Expr
 from fastinfer.model import Density, Model
 from fastinfer.model.density import Graph, with_hessian
+from fastinfer.model.nodes import leaves
 from fastinfer.model.replacement import rebound
 
 _MOST_REMEMBERED = 64
@@ -145,7 +146,7 @@ class Surface:
         if model is None:
             return self.density.resolve(quantity)
         own = model[quantity] if isinstance(quantity, str) else rebound(quantity, model)
-        used = {leaf.name for leaf in expr.walk([own]) if leaf.op.name == "variable"}
+        used = {str(leaf.name) for leaf in leaves([own]) if leaf.varies}
         stand_ins = self.stand_ins(model)
         for name in sorted(used):
             if stand_ins[name].shape != model[name].shape:

@@ -31,7 +31,7 @@ def judge(surface: Surface, maximum: Maximum, **figures: Any) -> Check:
     own_reasons, own_figures = surface.assess(peak.point)
     return Check.of(
         [*reasons, *_higher_ground(maximum), *own_reasons],
-        status=peak.status,
+        status="bound" if named[Kind.BOUND] and not named[Kind.INFINITE] else peak.status,
         step=peak.decrement,
         iterations=peak.iterations,
         starts=maximum.searches,

@@ -57,6 +57,8 @@ class Quadratic:
         dim = point.size
         self.kernels = compiled_steps if dim <= LARGE_DIM else lapack_steps
         self.factor, self.step = np.empty((dim, dim)), np.empty(dim)
+        self.decrement: float
+        self.resolution: float
         self.decrement, self.log_det, self.least_pivot, self.resolution = self.kernels.newton_step(
             point, self.slope, self.model, self.factor, self.step
         )
@@ -97,7 +99,7 @@ class Quadratic:
 
     def _adopt(self, model: Array) -> bool:
         figures = self.kernels.newton_step(self.point, self.slope, model, self.factor, self.step)
-        decrement = figures[0]
+        decrement: float = figures[0]
         if decrement < math.inf:
             self.model, self.decrement = model, decrement
         return decrement < math.inf
