@@ -57,6 +57,15 @@ class Flat(Distribution):
     def joint_conditions(self) -> list[tuple[str, Operand]]:
         return _ordering_of_bounds(self.support)
 
+    def __repr__(self) -> str:
+        return (
+            super()
+            .__repr__()
+            .replace("lower=-inf, ", "")
+            .replace("upper=inf", "")
+            .replace(", )", ")")
+        )
+
     def log_density(self, x: Operand) -> Operand:
         return np.float64(0.0)
 

@@ -165,13 +165,11 @@ class Contents:
         )
 
     def __repr__(self) -> str:
-        lines = [
-            f"Model with {len(self.unknowns)} unknowns and {len(self.observations)} observations"
-        ]
+        lines = ["Model"]
         named = self._names_by_expression()
         for name, node in self.nodes.items():
             if getattr(node, "shown", True):
-                kind, shape = node.title.partition("(")[0], str(list(node.shape) or "")
+                kind, shape = node.title.partition("(")[0], str(list(self[name].shape) or "")
                 law = (
                     f" ~ {_law(node.distribution, named)}" if hasattr(node, "distribution") else ""
                 )

@@ -142,7 +142,7 @@ class Density:
         for node in self.snapshot.nodes.values():
             with blaming(node.title), np.errstate(all="ignore"):
                 if node.name in self.snapshot.unchecked:
-                    check(node)
+                    check(node, set())
                 if isinstance(node, Unknown):
                     term = prior_term(
                         node, ranges, counted=self.priors or node.latent, natural=natural

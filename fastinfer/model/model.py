@@ -34,7 +34,7 @@ class Model(Contents):
     >>> rate = m.param("rate", fi.dist.Gamma(2, 1))
     >>> counts = m.observe("counts", fi.dist.Poisson(rate), [4, 2, 5])
     >>> m
-    Model with 1 unknowns and 1 observations
+    Model
       param     rate ~ Gamma(shape=2, rate=1)
       observe   counts[3] ~ Poisson(rate=rate)
     """
@@ -44,19 +44,21 @@ class Model(Contents):
         self.plans = expr.PlanCache()
         # Observations whose values wait to be checked against new data until a density is needed.
         self.unchecked: frozenset[str] = frozenset()
+        self._forget()
+
+    def _forget(self) -> None:
         self._compiled: dict[Hashable, Any] = {}
+        self._owned: set[Expr] = set()
+        self._vetted: set[Expr] = set()
 
     def __copy__(self) -> Self:
         clone = object.__new__(type(self))
         vars(clone).update(vars(self), nodes=dict(self.nodes), plates=dict(self.plates))
-        clone._compiled = {}
+        clone._forget()
         return clone
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "plans": None, "_compiled": {}}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, plans=expr.PlanCache())
+        return vars(copy.copy(self))
 
     # Declarations.
 
@@ -211,8 +213,8 @@ class Model(Contents):
             self._require_new(companion.name, self.nodes)
         plates = [*filter(None, [node.expression.plate, *node.expression.plates])]
         with blaming(node.title):
-            validation.check_ownership(node, self.nodes)
-            validation.check(node)
+            validation.check_ownership(node, self.nodes, self._owned)
+            validation.check(node, self._vetted)
             if any(self.plates.get(plate.name, plate) is not plate for plate in plates):
                 raise ModelError("its plate belongs to another model; take one from m.plates.")
         self.plates.update({plate.name: plate for plate in plates})

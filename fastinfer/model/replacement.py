@@ -115,11 +115,12 @@ def _apply(model: Model, new: dict[Expr, Expr]) -> None:
             new[unknown.variable] = _resized(unknown, model.plates, new)
     new = {old: leaf for old, leaf in new.items() if leaf is not old}
     changed = dict(zip(roots, _substituted(roots, new), strict=True))
+    vetted: set[Expr] = set()
     for name, old in model.nodes.items():
         if any(changed[e] is not e for e in (old.expression, *old.inputs())):
             node = model.nodes[name] = _without_stale_start(old.replaced(changed))
             with blaming(node.title):
-                _recheck(model, node, values_are_new=node.expression is not old.expression)
+                _recheck(model, node, vetted, values_are_new=node.expression is not old.expression)
 
 
 def _substituted(roots: list[Expr], new: dict[Expr, Expr]) -> list[Expr]:
@@ -132,7 +133,7 @@ def _substituted(roots: list[Expr], new: dict[Expr, Expr]) -> list[Expr]:
         ) from None
 
 
-def _recheck(model: Model, node: Node, *, values_are_new: bool) -> None:
+def _recheck(model: Model, node: Node, vetted: set[Expr], *, values_are_new: bool) -> None:
     """Check a node, but let covariates outgrow the observed values, which prediction ignores."""
     model.unchecked -= {node.name}
     if isinstance(node, Observation) and not values_are_new:
@@ -143,9 +144,9 @@ def _recheck(model: Model, node: Node, *, values_are_new: bool) -> None:
         else:
             if _support_holds_data(node):
                 model.unchecked |= {node.name}
-        check_inputs(node)
+        check_inputs(node, vetted)
     else:
-        check(node)
+        check(node, vetted)
 
 
 def _support_holds_data(node: Observation) -> bool:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,8 @@ from fastinfer.distributions.operands import (
 )
 from fastinfer.errors import FastinferError, InputError, ModelError, ShapeError
 from fastinfer.expr import Expr
-from fastinfer.model.nodes import Derived, Factor, Node, Observation, Unknown, leaves
+from fastinfer.expr.recipe import written_sources
+from fastinfer.model.nodes import Factor, Node, Observation, Unknown, leaves
 from fastinfer.model.unknowns import require_fit, settled_part
 
 # An infinite number may be a bound or stand for log 0, but cannot be a coefficient.
@@ -36,25 +38,29 @@ def blaming(title: str) -> Iterator[None]:
         raise
 
 
-def check(node: Node) -> None:
-    """Check everything about a node that does not depend on an unknown."""
+def check(node: Node, vetted: set[Expr]) -> None:
+    """Check everything about a node that does not depend on an unknown.
+
+    Expressions in `vetted` are skipped and the others join it, so that a model with many terms on
+    one long recursion is checked in linear time.
+    """
     if isinstance(node, Observation):
         check_shapes(node)
         _check_qualifiers(node)
-    check_inputs(node)
+    check_inputs(node, vetted)
     if isinstance(node, Observation):
         _check_values(node)
     elif isinstance(node, Unknown):
         require_fit(node.distribution, node.shape)
 
 
-def check_inputs(node: Node) -> None:
+def check_inputs(node: Node, vetted: set[Expr]) -> None:
     """Check a node's covariates and the parameters of its distribution."""
     if isinstance(node, Unknown | Observation):
-        _check_covariates(node.distribution.expressions())
+        _check_covariates(node.distribution.expressions(), vetted)
         node.distribution.validate()
     elif isinstance(node, Factor):
-        _check_covariates([node.expression])
+        _check_covariates([node.expression], vetted)
 
 
 def check_shapes(node: Observation) -> None:
@@ -91,20 +97,28 @@ def _mend_for_shapes(own: Shape, observed: Shape) -> str:
     return f"They would broadcast to {together}; {mend}."
 
 
-def _check_covariates(roots: list[Expr]) -> None:
+def _check_covariates(roots: list[Expr], vetted: set[Expr]) -> None:
     """Refuse NaN in the data that meet an unknown, after any cleaning that the model does."""
     met = {root: False for root in roots if not root.varies}
-    for node in expr.walk(roots):
-        for arg in node.args if node.varies else ():
+
+    def sources(node: Expr) -> Sequence[Expr]:
+        return node.args if node.varies and node not in vetted else ()
+
+    nodes = expr.walk(roots, sources)
+    for node in nodes:
+        for arg in sources(node):
             if not arg.varies:
                 met[arg] = met.get(arg, False) or node.op.name in _NEEDS_FINITE
     for covariate, must_be_finite in met.items():
+        if covariate.number is not None and math.isfinite(covariate.number):
+            continue
         if problem := _first_bad_number(current_value(covariate), must_be_finite):
             problem = next(filter(None, map(_bad_sparse_entry, expr.walk(roots))), problem)
             raise InputError(
                 f"{_source(covariate)} holds {problem}. Drop that row from all the data, or fill "
                 "it in."
             )
+    vetted.update(nodes)
 
 
 def _first_bad_number(values: NDArray[Any], must_be_finite: bool) -> str:
@@ -200,16 +214,17 @@ def _check_censored_values(node: Observation, values: NDArray[Any]) -> None:
             )
 
 
-def check_ownership(node: Node, nodes: dict[str, Node]) -> None:
-    """Refuse unknowns and data that belong to another model."""
-    roots = [
-        e for e in node.inputs() if e is not node.expression or isinstance(node, Derived | Factor)
-    ]
-    for leaf in leaves(roots):
-        if leaf.op.name == "variable" and (
-            leaf.name not in nodes or nodes[leaf.name].expression is not leaf
+def check_ownership(node: Node, nodes: dict[str, Node], owned: set[Expr]) -> None:
+    """Refuse unknowns that belong to another model. `owned` grows by what has passed."""
+    parts = expr.walk(node.inputs(), lambda part: () if part in owned else written_sources(part))
+    for leaf in parts:
+        if (
+            leaf.varies
+            and leaf.name
+            and getattr(nodes.get(leaf.name), "expression", None) is not leaf
         ):
             raise ModelError(
                 f"the unknown {leaf.name!r} belongs to another model. After with_data or "
                 f"condition, take this model's own with m[{leaf.name!r}]."
             )
+    owned.update(parts)

@@ -18,9 +18,16 @@ from fastinfer.inference.latent.prediction import Linearized
 from fastinfer.inference.latent.split import Split, fixed_effects_of, split_of
 from fastinfer.inference.likelihood.estimates import ByName, DeltaMethod, Estimate
 from fastinfer.inference.likelihood.fit import Fit
+from fastinfer.inference.likelihood.maximum import Maximum
 from fastinfer.inference.likelihood.selection import select
 from fastinfer.inference.likelihood.surface import Surface, with_jacobian
-from fastinfer.inference.likelihood.variances import higher_inside, scales_from_data
+from fastinfer.inference.likelihood.variances import (
+    higher_inside,
+    scales_from_data,
+    settled_on_bounds,
+)
+from fastinfer.inference.likelihood.verdict import judge
+from fastinfer.inference.peak import Peak
 from fastinfer.inference.results import Quantity, Table
 from fastinfer.model import Model
 from fastinfer.model.concavity import is_generalized_linear
@@ -41,15 +48,25 @@ def fit_random_effects(
     split = split_of(model, bayesian=False, fixed_effects=fixed_effects_of(model, reml))
     surface = MarginalSurface(Marginal(split, nodes))
     start = fit.keywords["values"]
-    found = fit(surface, None, values=start if start is not None else scales_from_data(model))
+    found = fit(surface, None, values=scales_from_data(model) if start is None else start)
+    peak, check = found.peak, found.check
+    if not peak.converged:
+        peak = _best_on_bounds(surface, peak, fit)
+        check = judge(surface, Maximum(peak, searches=check.starts))
+    root = DeltaMethod(surface, peak).root
+    reasons, figures = surface.marginal.assess(peak.point, root @ root.T)
+    check = Check.of([*check.reasons, *reasons], **check.figures, **figures)
+    return MixedFit(surface, peak.point, peak, method=found.method, check=check)
+
+
+def _best_on_bounds(surface: Surface, peak: Peak, fit: Callable[..., Fit]) -> Peak:
     for _ in range(_MOST_ESCAPES):
-        if found.peak.converged or (inside := higher_inside(surface, found.peak)) is None:
-            break
-        found = fit(surface, inside)
-    root = DeltaMethod(surface, found.peak).root
-    reasons, figures = surface.marginal.assess(found.point, root @ root.T)
-    check = Check.of([*found.check.reasons, *reasons], **found.check.figures, **figures)
-    return MixedFit(surface, found.point, found.peak, method=found.method, check=check)
+        peak = settled_on_bounds(surface, peak)
+        if (inside := higher_inside(surface, peak)) is None:
+            return peak
+        if (peak := fit(surface, inside).peak).converged:
+            return peak
+    return settled_on_bounds(surface, peak)
 
 
 class MarginalSurface(Surface):

@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Iterator
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastinfer.arguments import Array
 from fastinfer.distributions import Normal
 from fastinfer.distributions.operands import current_value, is_number
 from fastinfer.inference.likelihood.surface import Surface
-from fastinfer.inference.peak import Peak
+from fastinfer.inference.peak import Peak, Restricted, newton
 from fastinfer.model import Model
 from fastinfer.model.concavity import is_generalized_linear
 
+Mask = NDArray[np.bool_]
+
 _NO_CHANGE = 1e-7
+# This far out, a logarithm or a logit is within rounding of its bound, yet has finite slopes.
+_FAR = 30.0
+_ENDED = ("converged", "flat", "diverging")
 
 
 def scales_from_data(model: Model) -> dict[str, float] | None:
@@ -34,20 +41,74 @@ def scales_from_data(model: Model) -> dict[str, float] | None:
     return dict.fromkeys(names, 0.5 * spread) if spread > 0 else None
 
 
+def settled_on_bounds(surface: Surface, peak: Peak) -> Peak:
+    """An irregular peak with what has reached a bound held there, and the rest maximised again.
+
+    That parts a variance of 0 cleanly from the correlations that it leaves without effect.
+    """
+    two_sided, point = _two_sided(surface), peak.point.copy()
+    drift, held = np.zeros(surface.dim), np.zeros(surface.dim, dtype=bool)
+    inner = None
+    while _hold_more(surface, point, drift, held, two_sided) and not held.all():
+        part = Restricted(surface, point, ~held)
+        inner = newton(part, part.start)
+        point = part.whole(inner.point)
+    value, gradient, hessian = surface.value_grad_hessian(point)
+    if not held.any() or not value > peak.value - 1e-5 or (inner and inner.status not in _ENDED):
+        return peak
+    flat = np.eye(surface.dim)[:, held]
+    if inner is not None and not held.all():
+        drift[~held] = inner.drift
+        flat = np.hstack([flat, np.eye(surface.dim)[:, ~held] @ inner.flat_directions])
+    return dataclasses.replace(
+        peak,
+        point=point,
+        value=value,
+        gradient=np.where(held, 0.0, gradient),
+        curvature=np.where(held | held[:, None], 0.0, -hessian),
+        status="diverging" if drift.any() else "flat",
+        factor=None,
+        flat_directions=flat,
+        drift=drift,
+    )
+
+
+def _hold_more(surface: Surface, point: Array, drift: Array, held: Mask, two_sided: Mask) -> bool:
+    """Move to its bound, in place, each coordinate that loses nothing by it; whether any did."""
+    floor, count = surface.logp(point) - _NO_CHANGE, held.sum()
+    for axis in sorted(np.flatnonzero(surface.transformed & ~held), key=lambda k: two_sided[k]):
+        start = point[axis]
+        ends = [-_FAR, _FAR] if two_sided[axis] else [max(start - _FAR, -300.0)]
+        reached = []
+        for end in ends:
+            point[axis] = end
+            reached += [end] if surface.logp(point) >= floor else []
+        held[axis] = bool(reached)
+        point[axis] = np.mean(reached) if reached else start
+        drift[axis] = held[axis] * _FAR / 3 * (np.sign(point[axis]) if two_sided[axis] else -1)
+    return bool(held.sum() > count)
+
+
+def _two_sided(surface: Surface) -> Mask:
+    lower, upper = surface.model.compile(space="natural", priors=False).bounds
+    return np.asarray((np.isfinite(lower) & np.isfinite(upper))[surface.free])
+
+
 def higher_inside(surface: Surface, peak: Peak) -> Array | None:
     """A higher point, back from a bound at which a search has ended.
 
     In logarithms the surface is level near a variance of 0 whether or not that is a maximum. There
     a correlation has no effect either, so its other sign is tried too.
     """
-    lower, upper = surface.model.compile(space="natural", priors=False).bounds
     level = surface.transformed & (np.abs(peak.flat_directions).max(axis=1, initial=0) > 0.05)
-    two_sided = level & (np.isfinite(lower) & np.isfinite(upper))[surface.free]
+    two_sided = level & _two_sided(surface)
     best, height = None, peak.value + 3 * _NO_CHANGE + peak.rounding
     for axis in np.flatnonzero(level):
-        others = two_sided & (np.arange(surface.dim) != axis)
+        others = two_sided & (peak.point == 0)
         back = np.eye(surface.dim)[axis] * (-np.sign(peak.point[axis]) if two_sided[axis] else 1)
-        moderate = np.clip(peak.point, -2, 2)
+        if not back.any():
+            continue
+        moderate = np.where(peak.point == 0, 2.0, peak.point)
         for sign in (1, -1) if others.any() else (1,):
             for point, value in _way_back(
                 surface, np.where(others, sign * moderate, peak.point), back
