@@ -58,13 +58,8 @@ class Flat(Distribution):
         return _ordering_of_bounds(self.support)
 
     def __repr__(self) -> str:
-        return (
-            super()
-            .__repr__()
-            .replace("lower=-inf, ", "")
-            .replace("upper=inf", "")
-            .replace(", )", ")")
-        )
+        support = self.support
+        return super().__repr__() if support.has_lower or support.has_upper else "Flat()"
 
     def log_density(self, x: Operand) -> Operand:
         return np.float64(0.0)

@@ -321,24 +321,18 @@ def test_from_callable_checks_what_it_is_given():
 
 
 @pytest.mark.parametrize("name", reference_posteriors.NAMES)
-def test_reference_models_have_derivatives_and_peak_near_their_reference(shared_data, name):
-    from fastinfer.inference.peak import find_peak
-
+def test_reference_models_have_the_gradient_of_their_value(shared_data, name):
     density = reference_posteriors.model(shared_data, name).compile()
-    # A centred hierarchy's density is unbounded, so only a nearby start finds its regular peak.
-    moments = reference_posteriors.reference(shared_data, name)
-    means = {quantity: found["mean"] for quantity, found in moments.items()}
-    peak = find_peak(density, density.unconstrain(means) if name.startswith("radon") else None)
-    assert peak.converged or name.startswith("radon")
+    x = density.initial_point() + 0.01 * np.cos(np.arange(density.dim))
+    value, gradient = density.value_and_grad(x)
+    assert_allclose(gradient, differences(density.logp, x, 1e-5), 1e-4, 1e-4 + 1e-9 * abs(value))
 
-    def along_root(z):
-        return density.value_and_grad(peak.point + peak.root @ z)
 
-    z = np.full(density.dim, 0.1)
-    slopes = differences(lambda y: along_root(y)[0], z, 1e-3)
-    assert_allclose(along_root(z)[1] @ peak.root, slopes, atol=1e-4)
-    if not name.startswith(("eight", "gp")):  # Their joint modes lie far from their means.
-        for quantity, moments in reference_posteriors.reference(shared_data, name).items():
-            assert np.all(
-                abs(density.values(quantity, peak.point) - moments["mean"]) < 2 * moments["sd"]
-            )
+# The joint modes of the three hierarchical models lie far from their means.
+@pytest.mark.parametrize(
+    "name", [n for n in reference_posteriors.NAMES if not n.startswith(("eight", "gp", "radon"))]
+)
+def test_reference_models_peak_near_their_reference_means(shared_data, name):
+    fit = fi.posterior_mode(reference_posteriors.model(shared_data, name), starts=1)
+    for quantity, moments in reference_posteriors.reference(shared_data, name).items():
+        assert np.all(abs(fit.estimate[quantity] - moments["mean"]) < 1.2 * moments["sd"])
