@@ -3,7 +3,8 @@
 from fastinfer.expr import math, tracing
 from fastinfer.expr.evaluation import evaluate, precompute
 from fastinfer.expr.forward import hessian, jacobian
-from fastinfer.expr.function import Function, PlanCache
+from fastinfer.expr.function import Function, with_gradient
+from fastinfer.expr.plan import PlanCache
 from fastinfer.expr.node import Expr, as_expr, data, variable, walk
 from fastinfer.expr.recipe import substitute
 from fastinfer.expr.reverse import gradient, pull_back
@@ -14,5 +15,5 @@ from fastinfer.expr.vectorization import vectorize
 __all__ = [
     "Expr", "Function", "PlanCache", "as_expr", "data", "evaluate", "gradient", "hessian",
     "jacobian", "math", "precompute", "pull_back", "scan", "simplify", "substitute", "tracing",
-    "variable", "vectorize", "walk",
+    "variable", "vectorize", "walk", "with_gradient",
 ]  # fmt: skip

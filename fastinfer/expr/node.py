@@ -219,8 +219,8 @@ class Expr:
         raise TraceError(
             f"The {self.describe()} has no value yet, so it cannot become a numpy array. Write "
             "np.stack([a, b]) for np.array([a, b]), X @ b for X.dot(b), frame.to_numpy() @ b for "
-            "a data frame on the left, and fi.math for scipy's logsumexp, softmax, polygamma and "
-            "solve_triangular."
+            "a data frame on the left, m.data(name, array)[i] for array[i], and fi.math for "
+            "scipy's logsumexp, softmax, polygamma and solve_triangular."
         )
 
     __bool__ = _refusal(

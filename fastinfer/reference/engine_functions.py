@@ -38,7 +38,6 @@ _FORMULAS: dict[str, Callable[..., Any]] = {
     "strong_multiply": lambda a, b: np.where((a == 0) | (b == 0), 0.0, a * b),
     "gap": lambda a, b: np.where(a == b, 0.0, a - b),
     "decay": lambda x: np.exp(-np.abs(x)),
-    "softplus": lambda x: np.logaddexp(0.0, x),
     "expit_from_decay": lambda x, decay: np.where(x >= 0, 1.0, decay) / (1 + decay),
     "log1mexp": _log1mexp,
     "polygamma": lambda order, x: _special().polygamma(np.asarray(order).astype(int), x),

@@ -1,12 +1,13 @@
 """The table of elementwise operations: a name, which is also the opcode, and the partials."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from fastinfer.reference import engine
+from fastinfer._kernels import engine
 from fastinfer.expr.node import Expr, Op, Values, as_expr, broadcast_shape, constant
 from fastinfer.expr.ops.shapes import reshape
 
@@ -15,14 +16,14 @@ Partial: TypeAlias = Callable[..., Any] | None
 
 
 class Elementwise(Op):
-    """A function of broadcast arguments, with the meaning of numpy's ufunc of the same name."""
+    """A function of broadcast arguments: by default numpy's of that name, or else the kernel."""
 
     elementwise = True
 
-    def __init__(self, name: str, *partials: Partial):
+    def __init__(self, name: str, *partials: Partial, meaning: Callable[..., Any] | None = None):
         super().__init__(name)
         self.partials = partials
-        self.ufunc = getattr(np, name, None)
+        self.meaning = meaning or getattr(np, name, None) or functools.partial(_kernel, name)
 
     def __call__(self, *operands: Any, params: tuple[Any, ...] = ()) -> Expr:
         args = tuple([arg if type(arg) is Expr else as_expr(arg) for arg in operands])
@@ -40,7 +41,7 @@ class Elementwise(Op):
 
     def compute(self, node: Expr, /, *values: Values) -> Any:
         floats = [np.asarray(value, dtype=np.float64) for value in values]
-        return self.ufunc(*floats) if self.ufunc else engine.elementwise(self.name, floats)
+        return self.meaning(*floats)
 
     def partial(self, node: Expr, position: int) -> Expr | None:
         rule = self.partials[position]
@@ -76,6 +77,10 @@ class _StrongMultiply(Elementwise):
 def with_last_axis(x: Expr) -> Expr:
     """`x`, ready to broadcast against an array with an extra last axis."""
     return reshape(x, (*x.shape, 1)) if x.shape else x
+
+
+def _kernel(name: str, *values: Values) -> Values:
+    return engine.elementwise(name, values)
 
 
 def _one(*_: Expr) -> float:
@@ -117,8 +122,12 @@ expm1 = Elementwise("expm1", lambda y, x: exp(x))
 log = Elementwise("log", lambda y, x: reciprocal(x))
 log1p = Elementwise("log1p", lambda y, x: reciprocal(1 + x))
 log1mexp = Elementwise("log1mexp", lambda y, x: exp(x) / expm1(x))
-softplus = Elementwise("softplus", lambda y, x: expit(x))
-expit = Elementwise("expit", lambda y, x: y * expit(-x))
+softplus = Elementwise("softplus", lambda y, x: expit(x), meaning=lambda x: np.logaddexp(0.0, x))
+expit = Elementwise(
+    "expit",
+    lambda y, x: y * expit(-x),
+    meaning=lambda x: _kernel("expit_from_decay", x, _kernel("decay", x)),
+)
 # a - b, but zero between equal infinities.
 gap = Elementwise("gap", _one, lambda y, a, b: -1.0)
 logaddexp = Elementwise(
@@ -160,8 +169,7 @@ where = Selection("where", None, lambda y, c, a, b: c, lambda y, c, a, b: logica
 maximum = Selection("maximum", lambda y, a, b: b <= a, lambda y, a, b: a < b)
 minimum = Selection("minimum", lambda y, a, b: a <= b, lambda y, a, b: b < a)
 
-stop_gradient = Elementwise("stop_gradient", None)
-stop_gradient.ufunc = np.positive
+stop_gradient = Elementwise("stop_gradient", None, meaning=np.positive)
 sign, floor, ceil, rint, logical_not = (
     Elementwise(name, None) for name in ("sign", "floor", "ceil", "rint", "logical_not")
 )

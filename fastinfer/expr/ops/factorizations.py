@@ -12,13 +12,13 @@ from fastinfer.expr.node import Expr, Op, Shape, Values, as_expr
 from fastinfer.expr.ops import elementwise as ew
 from fastinfer.expr.ops.products import stacked_product, swap_last
 from fastinfer.expr.ops.shapes import all_batched, broadcast, move_axis, reshape
-from fastinfer.reference import engine as twin
+from fastinfer.reference import engine_arrays
 
 
 class _OnMatrices(Op):
     def compute(self, node: Expr, /, *values: Values) -> Any:
         floats = [np.asarray(value, dtype=np.float64) for value in values]
-        return twin.MATRIX_FUNCTIONS[self.name](*floats, *node.params)
+        return engine_arrays.MATRIX_FUNCTIONS[self.name](*floats, *node.params)
 
     def vectorize(self, node: Expr, args: Sequence[Expr], batched: Sequence[bool], /) -> Expr:
         stacks = [move_axis(arg, -1, 0) for arg in all_batched(args, batched)]

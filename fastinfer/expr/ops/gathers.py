@@ -11,7 +11,7 @@ import numpy as np
 
 from fastinfer.expr.node import Expr, Op, Shape, Values, as_expr
 from fastinfer.expr.ops.shapes import all_batched, move_axis, reshape
-from fastinfer.reference import engine as twin
+from fastinfer.reference import engine_arrays
 
 
 class _Take(Op):
@@ -23,7 +23,7 @@ class _Take(Op):
         return args[1].shape + args[0].shape[1:]
 
     def compute(self, node: Expr, /, *values: Values) -> Any:
-        return twin.take_rows(*values)
+        return engine_arrays.take_rows(*values)
 
     def pull_back(self, node: Expr, cotangent: Expr, position: int, /) -> Expr | None:
         source, index = node.args
@@ -47,7 +47,7 @@ class _SegmentSum(Op):
         return (params[0], *args[0].shape[1:])
 
     def compute(self, node: Expr, /, *values: Values) -> Any:
-        return twin.sum_segments(values[0], values[1], len(node))
+        return engine_arrays.sum_segments(values[0], values[1], len(node))
 
     def pull_back(self, node: Expr, cotangent: Expr, position: int, /) -> Expr | None:
         return None if position else take(cotangent, node.args[1])

@@ -8,7 +8,7 @@ import numpy as np
 
 from fastinfer.expr.node import Expr, Op, Shape, Values
 from fastinfer.expr.ops.shapes import SUM, move_axis, reduce, reshape, transpose
-from fastinfer.reference import engine as twin
+from fastinfer.reference import engine_arrays
 
 
 class _Product(Op):
@@ -18,7 +18,9 @@ class _Product(Op):
         return args[0].shape[:1] + args[1].shape[1:]
 
     def compute(self, node: Expr, /, *values: Values) -> Any:
-        return np.reshape(twin.as_matrix(values[0]) @ twin.as_matrix(values[1]), node.shape)
+        return np.reshape(
+            engine_arrays.as_matrix(values[0]) @ engine_arrays.as_matrix(values[1]), node.shape
+        )
 
     def pull_back(self, node: Expr, cotangent: Expr, position: int, /) -> Expr:
         matrix, right = node.args
@@ -41,7 +43,9 @@ class _Contract(Op):
         return args[0].shape[1:] + args[1].shape[1:]
 
     def compute(self, node: Expr, /, *values: Values) -> Any:
-        return np.reshape(twin.as_matrix(values[0]).T @ twin.as_matrix(values[1]), node.shape)
+        return np.reshape(
+            engine_arrays.as_matrix(values[0]).T @ engine_arrays.as_matrix(values[1]), node.shape
+        )
 
     def pull_back(self, node: Expr, cotangent: Expr, position: int, /) -> Expr:
         left, right = map(as_matrix, node.args)

@@ -16,7 +16,7 @@ from fastinfer.expr.ops import elementwise as ew
 from fastinfer.expr.ops.products import product
 from fastinfer.expr.ops.shapes import add_all, concatenate, reshape, select, sum_all
 from fastinfer.expr.simplification.algebra import ONE, split_scale
-from fastinfer.reference.engine import as_matrix, sum_segments
+from fastinfer.reference.engine_arrays import as_matrix, sum_segments
 
 _MOST_COLUMNS = 512  # Factoring costs about as much as one evaluation per column.
 _CHUNK_ROWS = 4096
