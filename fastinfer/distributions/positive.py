@@ -309,6 +309,11 @@ class Beta(Distribution):
         upper = special.log_betainc(self.b, self.a, 1 - x)
         return np.where((x < 0.5) & (lower < -1e-3), log_complement(lower), upper)
 
+    def quantile(self, p: Operand) -> Operand:
+        from scipy.special import betaincinv
+
+        return betaincinv(self.a, self.b, p)
+
     def draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         return variates.beta(rng, shape, self.a, self.b)
 

@@ -155,7 +155,10 @@ class StudentT(LocationScale):
         return np.where(np.abs(z) < np.minimum(df, 1.0), np.log(0.5 + half), outer)
 
     def quantile(self, p: Operand) -> Operand:
-        return Distribution.quantile(self, p)
+        from scipy.special import stdtrit
+
+        self._require_numbers("ppf", p)
+        return self.loc + self.scale * stdtrit(self.df, p)
 
     def draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         log_precision = variates.log_gamma(rng, shape, 0.5 * self.df) - np.log(0.5 * self.df)
