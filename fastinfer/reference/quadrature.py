@@ -52,7 +52,9 @@ def grid_sums(
     front = middle + np.concatenate([steps, np.outer(np.arange(-reach, reach + 1), axes[0])])
     sums, masses = np.zeros((4, integrand.function.width)), np.zeros(len(nodes))
     seen: set[int] = set()
-    fringe, indices, weights = 0.0, [], []
+    indices: list[Any] = []
+    weights: list[Array] = []
+    fringe = 0.0
     while True:
         front = front[((front >= 0) & (front < lengths)).all(axis=1)]
         new = sorted(set(np.ravel_multi_index(front.T, lengths).tolist()) - seen)

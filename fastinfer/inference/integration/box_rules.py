@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from abc import ABC, abstractmethod
-from functools import cache, reduce
+from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -58,8 +58,10 @@ class GaussKronrod(BoxRule):
         self._nulls[2:] *= 1 - positive[0]
         line = np.concatenate([[-1], inner, [1]])
         self.nodes = np.array(np.meshgrid(*[line] * rank, indexing="ij")).reshape(rank, -1)
-        self.weights = reduce(np.kron, [np.pad(kronrod, 1)] * rank)
-        self._across = reduce(np.kron, [np.pad(kronrod, 1)] * (rank - 1), np.ones(1))
+        self.weights = np.ones(1)
+        for _ in range(rank):
+            self._across = self.weights
+            self.weights = np.outer(self._across, np.pad(kronrod, 1)).ravel()
 
     def errors(self, values: Array) -> tuple[Array, NDArray[np.intp]]:
         rank, count = len(self.nodes), len(values)

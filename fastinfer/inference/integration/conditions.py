@@ -1,5 +1,7 @@
 """Turns a condition into a continuous quantity, so that its boundary can be located."""
 
+from typing import Any
+
 import numpy as np
 
 from fastinfer.expr import Expr
@@ -18,10 +20,9 @@ def violation(condition: Expr) -> Expr | None:
     if name not in ("logical_and", "logical_or", "logical_not"):
         return None
     parts = [violation(part) for part in condition.args]
-    known = [part for part in parts if part is not None]
+    known: list[Any] = [part for part in parts if part is not None]
     if len(known) < len(parts):
         return None
-    if name == "logical_not":
-        return _TIE - known[0]
-    joined: Expr = (np.maximum if name == "logical_and" else np.minimum)(*known)
+    join = np.maximum if name == "logical_and" else np.minimum
+    joined: Expr = _TIE - known[0] if name == "logical_not" else join(*known)
     return joined

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -67,14 +67,14 @@ class _Cubature:
         cuts = np.union1d(np.flatnonzero(np.diff(pieces)) + 1, np.arange(0, len(pieces), per_task))
         parts = [slice(*ends) for ends in itertools.pairwise([*cuts, len(pieces)])]
 
-        def task(index: int, function: BatchFunction, control: Control) -> tuple[Array, ...]:
+        def task(index: int, function: BatchFunction, control: Control) -> tuple[Any, ...]:
             part, piece = parts[index], int(pieces[parts[index].start])
             integrand = problem.integrand(piece, self.frames[piece], function)
             sums, witnesses = kernels.box_sums(
                 integrand, middles[part], halves[part], rule.nodes, rule.weights, control
             )
             with np.errstate(all="ignore"):
-                return sums, *rule.errors(witnesses)  # type: ignore[return-value]
+                return sums, *rule.errors(witnesses)
 
         found = problem.target.run(task, len(parts), len(pieces) * size)
         problem.evaluations += len(pieces) * size

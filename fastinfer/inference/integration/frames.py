@@ -71,7 +71,7 @@ class Frame:
         The first coordinate listed then depends on the first axis alone, and rises with it.
         """
         chosen = list(coordinates)
-        triangle = np.linalg.qr(self.factor[chosen].T, mode="r").T
+        triangle = np.linalg.qr(self.factor[chosen].T)[1].T
         centre, factor = rest.copy(), np.zeros((len(rest), len(chosen)))
         centre[chosen], factor[chosen] = (
             self.centre[chosen],

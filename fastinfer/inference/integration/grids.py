@@ -61,17 +61,12 @@ class Sweep(NamedTuple):
 
 def stretch(s: Array) -> Array:
     """Map the line onto itself so that a power-law tail falls double-exponentially."""
-    return np.sinh(3 * np.sinh(s / 3))
-
-
-def unstretch(z: Array) -> Array:
-    """Invert `stretch`."""
-    return 3 * np.arcsinh(np.arcsinh(z) / 3)
+    return np.asarray(np.sinh(3 * np.sinh(s / 3)))
 
 
 def log_stretch_slope(s: Array) -> Array:
     """Return the log of the derivative of `stretch`."""
-    return np.log(np.cosh(s / 3) * np.cosh(3 * np.sinh(s / 3)))
+    return np.asarray(np.log(np.cosh(s / 3) * np.cosh(3 * np.sinh(s / 3))))
 
 
 def core_widths(piece: Piece) -> Array:
@@ -79,15 +74,10 @@ def core_widths(piece: Piece) -> Array:
     return np.clip(np.nan_to_num(piece.falls) / 4, 1.3, 3.5)
 
 
-def steps_along(step: float) -> Array:
-    """Return the multiples of `step` within the reach."""
-    count = int(REACH / step)
-    return step * np.arange(-count, count + 1)
-
-
 def exponential_axis(width: float, spacing: float) -> Axis:
     """Return the trapezoid rule in s for ``z = width * stretch(s)``, `spacing` apart at z = 0."""
-    s = steps_along(spacing / width)
+    count = int(REACH * width / spacing)
+    s = np.arange(-count, count + 1.0) * (spacing / width)
     return Axis(width * stretch(s), math.log(spacing) + log_stretch_slope(s))
 
 

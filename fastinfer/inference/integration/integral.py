@@ -200,7 +200,8 @@ def _product(whole: Problem, frames: list[Frame], blocks: list[Block]) -> Estima
     """Integrate each block with the others held at the first peak, and multiply."""
     height, count = whole.pieces[0].height, len(whole.offsets)
     product = Estimate("", height, np.empty(count), np.empty(count), 0.0)
-    rules, rtol = [], whole.rtol / len(blocks)
+    rules: list[str] = []
+    rtol = whole.rtol / len(blocks)
     for block in sorted(blocks, key=lambda block: len(block.coordinates)):
         own_frames = frames_of(block.coordinates, frames)
         budget = whole.left if len(rules) == len(blocks) - 1 else whole.left // 2

@@ -7,6 +7,7 @@ a poor fit costs only time.
 
 from __future__ import annotations
 
+import math
 from functools import cache
 
 import numpy as np
@@ -57,7 +58,7 @@ def _recentred(target: Target, rank: int) -> Frame:
 
 @cache
 def _trial_points(rank: int) -> Array:
-    return (tails.directions(256, rank) * np.linspace(0.5, 1.8, 256)[:, None] * rank**0.5).T
+    return tails.directions(256, rank).T * np.linspace(0.5, 1.8, 256) * math.sqrt(rank)
 
 
 def _misfit(target: Target, frame: Frame) -> float:
