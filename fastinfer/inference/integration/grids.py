@@ -152,19 +152,20 @@ class _Refinement:
         estimate = problem.estimate(self.rule, sums, 2 * sum(each.fringe for each in sweeps))
         if self.best is not None:
             self.differences.append(problem.distance(estimate, self.best))
-        estimate.error += self._discretisation_error()
+        estimate.error += error_after(self.differences)
         self.best = estimate
         return True
 
-    def _discretisation_error(self) -> float:
-        """Bound the last grid's error by the one before's, with a margin if they converge slowly.
 
-        No step more than doubles the correct digits, so a closer agreement than that is luck.
-        """
-        if len(self.differences) < 2:
-            return 30 * self.differences[0] if self.differences else math.inf
-        before, last = self.differences[-2:]
-        return max(last, before**2) if 15 * last < before else max(3 * last, before)
+def error_after(differences: Sequence[float]) -> float:
+    """Bound the last grid's error by the one before's, with a margin if they converge slowly.
+
+    No step more than doubles the correct digits, so a closer agreement than that is luck.
+    """
+    if len(differences) < 2:
+        return 30 * differences[0] if differences else math.inf
+    before, last = differences[-2:]
+    return max(last, before**2) if 15 * last < before else max(3 * last, before)
 
 
 def gauss_hermite(problem: Problem, allowance: int, *, persist: bool = False) -> Estimate | None:

@@ -66,7 +66,8 @@ class Slicer:
         problem = Problem(
             self.target, frames, self.tolerance, default_budget(self.target, _SECONDS)
         )
-        best, before, differences = None, None, [np.inf]
+        best, before = None, None
+        differences: list[float] = []
         for bundles in self._ever_finer(problem, merged=len(used) == 1):
             lines = sum(len(bundle.origins) for bundle in bundles)
             best = LineMarginal(bundles, quantity, min(_CELLS_PER_BUNDLE * lines, _MOST_CELLS))
@@ -76,13 +77,12 @@ class Slicer:
             now = best.cdf(at)
             if before is not None:
                 differences.append(float(abs(now - before).max()))
-                # One value can agree by luck, so the step before must have been close too.
-                best.error = max(differences[-1], differences[-2] ** 2 if len(at) == 1 else 0)
+                best.error = grids.error_after(differences)
                 rarity = min(100 * float(np.minimum(now, 1 - now).min()), 1)
                 if best.error <= max(self.tolerance * rarity, _LEAST_CHANCE):
                     break
             before = now
-        return best if len(differences) > 1 else None
+        return best if differences else None
 
     def _used(self, values: Callable[[Array], Array]) -> list[int]:
         count, dim = self._probes.shape

@@ -106,15 +106,13 @@ def _sizes(errors: Array) -> Array:
 
 
 def _by_quadrature(
-    model: Model, land: Landscape, rng: Any, threads: int | None
+    model: Model, land: Landscape, options: dict[str, Any]
 ) -> QuadraturePosterior | None:
     if (dim := land.frames[0].rank) not in _AIMS:
         return None
     rtol, seconds = _AIMS[dim]
     try:
-        found = quadrature_posterior(
-            model, peaks=land, rtol=rtol, seconds=seconds, rng=rng, threads=threads
-        )
+        found = quadrature_posterior(model, peaks=land, rtol=rtol, seconds=seconds, **options)
     except InferenceError:  # The density is too costly for any rule in that time.
         return None
     is_usable = found.check.error < _SOUND_ERROR or found.is_improper
@@ -171,6 +169,7 @@ def measure_error(
     peaks: Sequence[Peak] | Landscape = (),
     rng: Any = None,
     threads: int | None = None,
+    progress: bool | None = None,
 ) -> MeasuredError:
     """Measure approximate moments and evidence against whichever exact method applies.
 
@@ -184,7 +183,7 @@ def measure_error(
     log_evidence : float, optional
     peaks : sequence of Peak, or Landscape
         Any that are known of ``model.compile()``, or a finished survey.
-    rng, threads : optional
+    rng, threads, progress : optional
 
     Examples
     --------
@@ -201,10 +200,11 @@ def measure_error(
     else:
         quantities = model.unknown_names if density.dim in _AIMS else ()
         land = survey(density, target_of(density, quantities, Workers(threads)), peaks)
-    if (exact := _by_quadrature(model, land, rng, threads)) is not None:
+    options: dict[str, Any] = {"rng": rng, "threads": threads, "progress": progress}
+    if (exact := _by_quadrature(model, land, options)) is not None:
         comparison = _Comparison(exact, means, sds)
     else:
-        first = importance_posterior(model, peaks=land, rng=rng, threads=threads)
+        first = importance_posterior(model, peaks=land, **options)
         comparison = _by_importance(first, means, sds)
     return _report(comparison, log_evidence)
 

@@ -153,8 +153,8 @@ class Problem:
         first, second, far_first, far_second = sums[:, 1:] / mass
         error, orders = loss / mass + self.rounding, self.orders
         if not math.isfinite(second.sum()) or far_first.any():
-            shares = np.array([far_first / (far_first + abs(first) + 1), far_second / second])
-            exists = np.where(second == 0, True, shares < _DIVERGENT_SHARE)
+            shares = np.array([far_first / (far_first + abs(first) + 1), far_second / (second + 1)])
+            exists = shares < _DIVERGENT_SHARE
             orders = self.orders = np.minimum(orders, exists[0] * (1 + exists[1]))
             error += float(np.max(shares, where=orders > [[0], [1]], initial=0)) ** 3
         mean = self.offsets + first / self.scales

@@ -60,6 +60,12 @@ def test_flat_top(steepness):
     assert math.exp(post.log_evidence) == pytest.approx(math.gamma(0.25) / 2 / steepness**0.25)
 
 
+@pytest.mark.parametrize("power", [6, 10, 40])
+def test_steep_walls_are_not_taken_for_heavy_tails(power):
+    post = fi.quadrature(factor_model(lambda x: -(x**power), init=0.7), rtol=1e-3)
+    assert post.sd("x") == pytest.approx(stats.gennorm(power).std(), rel=1e-3)
+
+
 @pytest.mark.parametrize(("a", "b"), [(0.5, 0.5), (0.05, 0.1), (0.01, 300)])
 def test_singular_ends(a, b):
     m = fi.Model()
