@@ -194,6 +194,31 @@ double FI_TARGETED(fi_turn_down)(size_t dim, const double *hessian, const double
     return matrix[top * (dim + 1)] / largest;
 }
 
+static void add_multiple(size_t dim, double times, const double *from, double *to) {
+    size_t i = 0;
+    for (; i + LANES64 <= dim; i += LANES64)
+        vstore(to + i, vfma(vsplat(times), vload(from + i), vload(to + i)));
+    for (; i < dim; i++)
+        to[i] += times * from[i];
+}
+
+void FI_TARGETED(fi_secant_direction)(size_t dim, size_t count, const double *moves,
+                                      const double *changes, const double *diagonal, double *work,
+                                      double *vector) {
+    double *products = work, *weights = work + count;
+    for (size_t k = count; k-- > 0;) {
+        products[k] = dot(moves + k * dim, changes + k * dim, dim);
+        weights[k] = dot(moves + k * dim, vector, dim) / products[k];
+        add_multiple(dim, -weights[k], changes + k * dim, vector);
+    }
+    for (size_t i = 0; i < dim; i++)
+        vector[i] *= diagonal[i];
+    for (size_t k = 0; k < count; k++) {
+        double back = dot(changes + k * dim, vector, dim) / products[k];
+        add_multiple(dim, weights[k] - back, moves + k * dim, vector);
+    }
+}
+
 void FI_TARGETED(fi_track_scale)(size_t dim, const double *hessian, double memory, double *scale) {
     for (size_t i = 0; i < dim; i++) {
         double current = sqrt(fabs(hessian[i * dim + i]));

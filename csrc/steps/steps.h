@@ -35,6 +35,12 @@ FI_KERNEL(double, fi_turn_down,
           (size_t dim, const double *hessian, const double *scale, double ridge, double *work,
            double *model, double *curve));
 
+// Multiplies `vector` in place by the L-BFGS inverse curvature (Nocedal, 1980) of `count` pairs of
+// rows, oldest first, over a diagonal. `work` holds 2 count numbers.
+FI_KERNEL(void, fi_secant_direction,
+          (size_t dim, size_t count, const double *moves, const double *changes,
+           const double *diagonal, double *work, double *vector));
+
 // scale = max(sqrt|diagonal|, memory * scale), leaving it alone where the diagonal is zero.
 FI_KERNEL(void, fi_track_scale, (size_t dim, const double *hessian, double memory, double *scale));
 

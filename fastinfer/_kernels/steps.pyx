@@ -20,13 +20,16 @@ cdef extern from "steps/steps.h" nogil:
     double c_turn_down "FI_CHOSEN(fi_turn_down)"(
         size_t, const double *, const double *, double, double *, double *, double *
     )
+    void c_secant_direction "FI_CHOSEN(fi_secant_direction)"(
+        size_t, size_t, const double *, const double *, const double *, double *, double *
+    )
     void c_track_scale "FI_CHOSEN(fi_track_scale)"(size_t, const double *, double, double *)
     double c_scaled_length "FI_CHOSEN(fi_scaled_length)"(size_t, const double *, const double *)
 
 
 cdef int require(bint sizes_agree) except -1:
     if not sizes_agree:
-        raise ValueError("vectors must have one length, and matrices that many rows and columns")
+        raise ValueError("the sizes of the arrays do not agree")
     return 0
 
 
@@ -87,6 +90,20 @@ def turn_down(
     )
     free(work)
     return share
+
+
+def secant_direction(
+    const double[:, ::1] moves,
+    const double[:, ::1] changes,
+    const double[::1] diagonal,
+    double[::1] vector,
+):
+    cdef Py_ssize_t dim = vector.shape[0], count = moves.shape[0]
+    require(dim == diagonal.shape[0] == moves.shape[1] == changes.shape[1])
+    require(count == changes.shape[0])
+    cdef double *work = allocate(2 * count)
+    c_secant_direction(dim, count, &moves[0, 0], &changes[0, 0], &diagonal[0], work, &vector[0])
+    free(work)
 
 
 def track_scale(const double[:, ::1] hessian, double memory, double[::1] scale):

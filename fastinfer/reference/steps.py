@@ -60,6 +60,18 @@ def turn_down(hessian: Array, scale: Array, ridge: float, model: Array, curve: A
     return float(values[-1] / largest)
 
 
+def secant_direction(moves: Array, changes: Array, diagonal: Array, vector: Array) -> None:
+    """Multiply `vector` by the diagonal after a BFGS update with each pair, oldest first."""
+    if not len(moves):
+        vector *= diagonal
+        return
+    move, change = moves[-1], changes[-1]
+    weight = move @ vector / (move @ change)
+    vector -= weight * change
+    secant_direction(moves[:-1], changes[:-1], diagonal, vector)
+    vector += (weight - change @ vector / (move @ change)) * move
+
+
 def track_scale(hessian: Array, memory: float, scale: Array) -> None:
     """Raise `scale` to the root of the diagonal, or let it decay towards that."""
     current = np.sqrt(np.abs(hessian.diagonal()))

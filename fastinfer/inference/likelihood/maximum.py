@@ -176,7 +176,14 @@ class _Search:
         if any(peak.distance(point) < 0.25 for peak in known):
             return
         limit = limit or self.max_iterations
-        peak = newton(self.surface, point, units=units, known=known, max_iterations=limit)
+        peak = newton(
+            self.surface,
+            point,
+            units=units,
+            known=known,
+            max_iterations=limit,
+            costly=self.surface.costly,
+        )
         if peak.status == "not finite" or peak in self.peaks:
             return
         if peak.converged and any(other.distance(peak.point) < 0.01 for other in known):

@@ -15,6 +15,7 @@ from fastinfer.arguments import Array, require_memory
 from fastinfer.distributions.operands import current_value
 from fastinfer.errors import ModelError
 from fastinfer.expr import Expr
+from fastinfer.inference.peak import has_costly_hessian
 from fastinfer.model import Density, Model
 from fastinfer.model.density import Graph, with_hessian
 from fastinfer.model.nodes import leaves
@@ -99,6 +100,11 @@ class Surface:
         """Whether it is known to have a single maximum."""
         priors = self.density.priors and any(u.prior for u in self.model.unknowns.values())
         return not priors and self.density.unimodal
+
+    @property
+    def costly(self) -> bool:
+        """Whether it pays to take BFGS steps between Hessians."""
+        return self.dim == self.density.dim and has_costly_hessian(self.density)
 
     @property
     def has_scores(self) -> bool:

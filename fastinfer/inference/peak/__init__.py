@@ -7,6 +7,7 @@ from fastinfer.inference.peak.search import (
     climb_from_each,
     find_peak,
     find_peaks,
+    has_costly_hessian,
     scattered_starts,
 )
 from fastinfer.inference.peak.trust_region import newton
@@ -22,6 +23,7 @@ __all__ = [
     "diagonal_scale",
     "find_peak",
     "find_peaks",
+    "has_costly_hessian",
     "lbfgs",
     "newton",
     "scattered_starts",

@@ -38,6 +38,20 @@ def is_regular(here: Quadratic, previous: Quadratic | None) -> bool:
     return here.least_pivot > 1e-6 or not _split_null(-here.model)[0].size
 
 
+def arrived_in_one_stride(here: Quadratic, origin: Quadratic, tolerance: float) -> bool:
+    """Whether a long way from the last Hessian has ended at a regular maximum.
+
+    On a slope that levels off the curvature would have collapsed on the way, or the step ahead
+    would be about as long as the way behind. The step that is left may exceed the tolerance where
+    the curvature changes so slowly that taking it would make no difference.
+    """
+    if not (here.least_pivot > 1e-6 and here.decrement < 1e3 * tolerance and here.resolution < 0.1):
+        return False
+    change = 2 * np.abs(np.log(here.factor.diagonal() / origin.factor.diagonal())).max()
+    steady = change < 6 and change * here.decrement < 10 * tolerance * origin.decrement
+    return bool(steady and (np.abs(here.step) <= 0.01 * np.abs(here.point - origin.point)).all())
+
+
 def describe(here: Quadratic, status: Status, iterations: int, bounds: Bounds | None) -> Peak:
     """Record the end of a search."""
     point, dim = here.point, here.point.size

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections import deque
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastinfer._kernels import steps
 from fastinfer.arguments import Array
+from fastinfer.inference.peak.objective import Objective
+from fastinfer.inference.peak.quadratic import Quadratic
+
+_LONGEST_STRIDE = 25
 
 
 class Ascent(NamedTuple):
@@ -71,28 +75,60 @@ def lbfgs(
     return Ascent(point, float(value), gradient, inverse.diagonal, converged, iteration)
 
 
+def secant_stride(objective: Objective, here: Quadratic, tolerance: float) -> Array | None:
+    """Follow one Hessian by full BFGS steps for as long as they pay; None if the first does not.
+
+    On a large regression a dozen gradients do the work of five Hessians.
+    """
+    root = np.linalg.inv(here.factor.T)
+    point, value, slope = here.point, here.value, here.gradient.dot(root)
+    inverse = _InverseCurvature(np.ones(point.size), _LONGEST_STRIDE)
+    for _ in range(_LONGEST_STRIDE):
+        step = inverse.times(slope)
+        ahead, rise = point + root.dot(step), slope.dot(step)
+        if rise < tolerance**2:
+            return np.asarray(ahead)
+        new_value, gradient = objective.value_and_grad(ahead)
+        change = slope - gradient.dot(root)
+        rose = new_value - value > 0.02 * rise - 1e-13 * abs(value)
+        if not (rose and (product := inverse.remember(step, change))):
+            break
+        inverse.diagonal.fill(product / change.dot(change))
+        point, value, slope = ahead, new_value, slope - change
+    return None if point is here.point else point
+
+
 class _InverseCurvature:
-    """The latest steps and gradient changes, over a diagonal that is updated too."""
+    """The latest steps and gradient changes, over a diagonal."""
 
     def __init__(self, diagonal: Array, memory: int) -> None:
-        self.diagonal = diagonal
-        self.pairs: deque[tuple[Array, Array, float]] = deque(maxlen=memory)
+        self.diagonal, self._memory = np.ascontiguousarray(diagonal, dtype=np.float64), memory
+        # The window of pairs slides along twice its length before it is moved back.
+        self._moves, self._changes = np.empty((2, 2 * memory, diagonal.size))
+        self._end = 0
 
     def times(self, vector: Array) -> Array:
-        weights = []
-        for step, change, product in reversed(self.pairs):
-            weights.append(step.dot(vector) / product)
-            vector = vector - weights[-1] * change
-        vector = self.diagonal * vector
-        for step, change, product in self.pairs:
-            vector += (weights.pop() - change.dot(vector) / product) * step
-        return vector
+        window, result = slice(max(self._end - self._memory, 0), self._end), np.array(vector)
+        steps.secant_direction(self._moves[window], self._changes[window], self.diagonal, result)
+        return result
 
-    def update(self, step: Array, change: Array) -> None:
+    def remember(self, step: Array, change: Array) -> float:
+        """Keep a pair and return its product; or 0, if it shows no downward curvature."""
         product = float(step.dot(change))
         if not 0 < product < math.inf:
+            return 0.0
+        if self._end == len(self._moves):
+            self._end = self._memory
+            for rows in (self._moves, self._changes):
+                rows[: self._end] = rows[self._end :]
+        self._moves[self._end], self._changes[self._end] = step, change
+        self._end += 1
+        return product
+
+    def update(self, step: Array, change: Array) -> None:
+        """Keep a pair, and let the diagonal learn from it."""
+        if not (product := self.remember(step, change)):
             return
-        self.pairs.append((step, change, product))
         # The diagonal of the BFGS update, after rescaling (Gilbert and Lemarechal, 1989).
         curvature = change.dot(self.diagonal * change) / product / self.diagonal
         pushed = curvature * step

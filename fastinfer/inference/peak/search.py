@@ -17,6 +17,10 @@ from fastinfer.inference.peak.quadratic import LARGE_DIM
 from fastinfer.inference.peak.quasi_newton import lbfgs
 from fastinfer.inference.peak.result import Peak
 from fastinfer.inference.peak.trust_region import newton
+from fastinfer.model.density import Density, with_hessian
+
+_FEWEST_FOR_STRIDES = 8
+_COSTLY_SECONDS = 1e-4
 
 
 def find_peak(
@@ -47,12 +51,12 @@ def find_peak(
     """
     point = density.initial_point() if start is None else np.asarray(start, dtype=np.float64)
     bounds = _bounds_of(density)
+    options: dict[str, Any] = {"tolerance": tolerance, "max_iterations": max_iterations}
+    options["costly"] = has_costly_hessian(density)
     for attempt in _nearby(point):
         if attempt.size > LARGE_DIM and bounds is None:
             attempt = lbfgs(density.value_and_grad, attempt, max_iterations=max_iterations).point
-        peak = newton(
-            density, attempt, bounds=bounds, tolerance=tolerance, max_iterations=max_iterations
-        )
+        peak = newton(density, attempt, bounds=bounds, **options)
         if peak.status != "not finite":
             return peak
     cause = density.explain(point) if hasattr(density, "explain") else ""
@@ -103,13 +107,22 @@ def climb_from_each(
     density: Any, starts: Iterable[Array], found: Iterable[Peak] = (), **limits: Any
 ) -> list[Peak]:
     """Return `found` followed by each new peak that the starts lead to, in the order met."""
-    peaks, bounds = list(found), _bounds_of(density)
+    peaks, bounds, costly = list(found), _bounds_of(density), has_costly_hessian(density)
     for start in starts:
         regular = [peak for peak in peaks if peak.converged]
-        peak = newton(density, start, bounds=bounds, known=regular, **limits)
+        peak = newton(density, start, bounds=bounds, known=regular, costly=costly, **limits)
         if peak.status != "not finite" and not any(_same(peak, other) for other in peaks):
             peaks.append(peak)
     return peaks
+
+
+def has_costly_hessian(density: Any) -> bool:
+    """Whether gradients are the cheaper way to climb. An objective may say so as `costly`."""
+    if not isinstance(density, Density):
+        return bool(getattr(density, "costly", False))
+    if density.dim < _FEWEST_FOR_STRIDES:
+        return False
+    return not density.traced or density.function.derive(with_hessian).cost > _COSTLY_SECONDS
 
 
 def scattered_starts(peak: Peak, count: int, reach: float = 100.0) -> Array:

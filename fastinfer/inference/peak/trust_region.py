@@ -4,20 +4,29 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 
 from fastinfer._kernels import steps
 from fastinfer._kernels.blas import one_blas_thread
 from fastinfer.arguments import Array, require_memory
-from fastinfer.inference.peak.diagnosis import Trail, describe, diagnose, is_regular
+from fastinfer.inference.peak.diagnosis import (
+    Trail,
+    arrived_in_one_stride,
+    describe,
+    diagnose,
+    is_regular,
+)
 from fastinfer.inference.peak.objective import Bounds, Objective
 from fastinfer.inference.peak.quadratic import LARGE_DIM, Quadratic
+from fastinfer.inference.peak.quasi_newton import secant_stride
 from fastinfer.inference.peak.result import Peak
 
 _SCALE_MEMORY = 0.8
 _IDLE_STEPS = 4
 _MOST_KINKS = 20
+_MOST_STRIDES = 4
 
 
 def newton(
@@ -29,6 +38,7 @@ def newton(
     tolerance: float = 1e-8,
     max_iterations: int = 500,
     known: Sequence[Peak] = (),
+    costly: bool = False,
 ) -> Peak:
     """Climb to a local maximum. Where there is none, the result's `status` says why.
 
@@ -46,6 +56,8 @@ def newton(
     max_iterations : int
     known : sequence of Peak
         Peaks found before. A search that is about to reach one returns that very object.
+    costly : bool
+        Whether a Hessian costs several gradients, so that it pays to take BFGS steps between them.
 
     Examples
     --------
@@ -55,21 +67,45 @@ def newton(
     array([3.])
     """
     start = np.array(start if bounds is None else np.clip(start, *bounds), dtype=np.float64)
-    with np.errstate(all="ignore"):
-        if start.size <= LARGE_DIM // 4:
-            return _Climb(objective, start, bounds, units).run(tolerance, max_iterations, known)
+    strides = _MOST_STRIDES if costly and bounds is None and units is None else 0
+    threads: AbstractContextManager[None] = nullcontext()
+    if start.size > LARGE_DIM // 4:
         require_memory(f"The curvature of {start.size:,} unknowns", 12 * 8 * start.size**2)
-        with one_blas_thread():
-            return _Climb(objective, start, bounds, units).run(tolerance, max_iterations, known)
+        threads = one_blas_thread()
+    with np.errstate(all="ignore"), threads:
+        return _Climb(objective, start, bounds, units, tolerance, strides).run(
+            max_iterations, known
+        )
+
+
+class _Patience:
+    """Counts the iterations in a row that neither raised the value nor shortened the step."""
+
+    def __init__(self) -> None:
+        self.idle, self.best_value, self.least_decrement = 0, -math.inf, math.inf
+
+    def lasts(self, here: Quadratic) -> bool:
+        gains = here.value > self.best_value + 1e-12 or here.decrement < 0.9 * self.least_decrement
+        self.idle = 0 if gains and here.decrement > 1e-6 + 4 * here.resolution else self.idle + 1
+        self.best_value = max(self.best_value, here.value)
+        self.least_decrement = min(self.least_decrement, here.decrement)
+        return self.idle <= _IDLE_STEPS and here.value < 1e100
 
 
 class _Climb:
     """One search. Steps are measured as |metric * step|, and `radius` limits that length."""
 
     def __init__(
-        self, objective: Objective, start: Array, bounds: Bounds | None, units: Array | None
+        self,
+        objective: Objective,
+        start: Array,
+        bounds: Bounds | None,
+        units: Array | None,
+        tolerance: float,
+        strides: int,
     ) -> None:
         self.objective, self.bounds, self.units = objective, bounds, units
+        self.tolerance, self.strides = tolerance, strides
         self.here = Quadratic(objective, start, bounds)
         self.scale = np.zeros(start.size)
         self.metric = self.scale if units is None else 1 / units
@@ -77,35 +113,48 @@ class _Climb:
         self.trail = Trail(start)
         self.kinks = 0
 
-    def run(self, tolerance: float, max_iterations: int, known: Sequence[Peak]) -> Peak:
-        here = self.here
-        if not here.finite:
-            return describe(here, "not finite", 0, self.bounds)
+    def run(self, max_iterations: int, known: Sequence[Peak]) -> Peak:
+        if not self.here.finite:
+            return describe(self.here, "not finite", 0, self.bounds)
         self._choose_first_region()
-        previous, idle, best_value, least_decrement = None, 0, -math.inf, math.inf
+        previous, patience = None, _Patience()
         for iteration in range(max_iterations):
             here = self.here
             self._prepare(here)
             if here.decrement < 1.5:
-                if here.decrement < tolerance + 4 * here.resolution and is_regular(here, previous):
+                if here.decrement < self.tolerance + 4 * here.resolution and is_regular(
+                    here, previous
+                ):
                     return describe(here, "converged", iteration, self.bounds)
                 for peak in known:
                     if here.definite and peak.distance(here.point + here.step) < 0.25:
                         return peak
                 self.trail.add(here)
-            improving = here.value > best_value + 1e-12 or here.decrement < 0.9 * least_decrement
-            idle = 0 if improving and here.decrement > 1e-6 + 4 * here.resolution else idle + 1
-            best_value = max(best_value, here.value)
-            least_decrement = min(least_decrement, here.decrement)
             if self.kinks > _MOST_KINKS:
                 return describe(here, "stalled", iteration, self.bounds)
-            if idle <= _IDLE_STEPS and here.value < 1e100 and self._advance():
+            if self.strides and self._stride():
+                previous = here
+                if arrived_in_one_stride(self.here, here, self.tolerance):
+                    return describe(self.here, "converged", iteration + 1, self.bounds)
+            elif patience.lasts(here) and self._advance():
                 previous = here
             elif self._leave_saddle():
-                previous, idle, least_decrement = None, 0, math.inf
+                previous, patience = None, _Patience()
             else:
                 return diagnose(self.objective, here, self.trail, iteration, self.bounds)
         return describe(self.here, "exhausted", max_iterations, self.bounds)
+
+    def _stride(self) -> bool:
+        """Move by gradients alone, if Newton's own step is trusted and the top is still far."""
+        here = self.here
+        trusted = here.definite and steps.scaled_length(self.metric, here.step) <= self.radius
+        if not (trusted and here.decrement > 1e-3):
+            return False
+        self.strides -= 1
+        point = secant_stride(self.objective, here, 300 * self.tolerance)
+        if point is not None and (trial := Quadratic(self.objective, point)).finite:
+            self.here = trial
+        return self.here is not here
 
     def _choose_first_region(self) -> None:
         here = self.here

@@ -187,3 +187,21 @@ def test_an_interior_maximum_is_not_mistaken_for_a_bound():
     beta = Traced(lambda t: 4 * anp.log(t[0]) + 7 * anp.log(1 - t[0]))
     peak = newton(beta, [0.3], bounds=(np.zeros(1), np.ones(1)), tolerance=1e-11)
     assert (peak.status, peak.point[0]) == ("converged", pytest.approx(4 / 11))
+
+
+@pytest.mark.parametrize("separated", [False, True])
+def test_gradient_steps_spare_hessians_and_change_nothing_else(separated):
+    rng = np.random.default_rng(0)
+    design = np.column_stack([rng.normal(size=(2000, 5)), np.arange(2000) < 30])
+    y = (rng.random(2000) < 1 / (1 + np.exp(-design.sum(axis=1)))) | (
+        separated & (design[:, 5] > 0)
+    )
+    plain, spared = (
+        Traced(lambda b: -anp.sum(anp.logaddexp(0, (1 - 2 * y) * anp.dot(design, b))))
+        for _ in range(2)
+    )
+    expected, peak = newton(plain, np.zeros(6)), newton(spared, np.zeros(6), costly=True)
+    assert peak.status == expected.status == ("diverging" if separated else "converged")
+    np.testing.assert_allclose(peak.point[:5], expected.point[:5], rtol=1e-9)
+    np.testing.assert_allclose(peak.covariance.diagonal()[:5], expected.covariance.diagonal()[:5])
+    assert spared.calls < plain.calls / 2

@@ -59,6 +59,15 @@ def indefinite_matrices(kernels, rng):
     yield kernels.turn_down(np.ones((1, 1)), np.zeros(1), 0.0, junk((1, 1)), junk(1))
 
 
+@case(rtol=1e-10, atol=1e-12)
+def secant_directions(kernels, rng):
+    for dim in SIZES[1:]:
+        for count in (0, 1, 7):
+            moves, vector = rng.normal(size=(count, dim)), rng.normal(size=dim)
+            kernels.secant_direction(moves, moves * rng.uniform(1, 3, dim), rng.random(dim), vector)
+            yield vector
+
+
 @case()
 def scales(kernels, rng):
     for dim in DIMS:
