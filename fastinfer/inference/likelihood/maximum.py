@@ -15,6 +15,7 @@ from fastinfer.inference.likelihood.kinks import settle_on_kink
 from fastinfer.inference.likelihood.surface import Surface
 from fastinfer.inference.peak import Peak, Restricted, find_peak, lbfgs, newton, scattered_starts
 
+_MANY_UNKNOWNS = 200
 _REGULAR = ("converged", "corner")
 _LEVEL = ("flat", "diverging")
 _FAILED = ("unbounded", "stalled", "exhausted", "not finite")
@@ -49,7 +50,7 @@ def maximize(
 def _affordable_starts(surface: Surface, first: Peak) -> int:
     """Eight, or fewer when there are so many rows that a lesser peak is rare and a search dear."""
     work = np.nan_to_num(surface.rows) * surface.dim
-    if surface.dear_hessian or surface.dim > 200:
+    if surface.dim > _MANY_UNKNOWNS:
         return 2
     if first.status not in _REGULAR or starts.has_components(surface):
         return 16 if work < 1e5 else 4
@@ -75,9 +76,7 @@ class _Search:
             self._climb(point, units=units)
         if not self.peaks:
             self.count = 1
-            self.best = find_peak(
-                self.surface, self._approach(point), max_iterations=self.max_iterations
-            )
+            self.best = find_peak(self.surface, point, max_iterations=self.max_iterations)
             self.peaks.append(self.best)
         self.settle()
 
@@ -158,14 +157,14 @@ class _Search:
         self, point: Array, free: NDArray[np.bool_], tolerance: float = 0.1, **options: Any
     ) -> Array:
         """Roughly maximise over some coordinates, unless that leads nowhere."""
-        if not free.any() or free.all() or self.surface.dear_hessian:
+        if not free.any() or free.all():
             return point
         part = Restricted(self.surface, point, free)
         peak = newton(part, part.start, tolerance=tolerance, **options)
         return part.whole(peak.point) if peak.converged else point
 
     def _approach(self, point: Array) -> Array:
-        if not self.surface.dear_hessian:
+        if self.surface.dim <= _MANY_UNKNOWNS:
             return point
         return lbfgs(self.surface.value_and_grad, point, max_iterations=self.max_iterations).point
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from fastinfer.arguments import Array
 from fastinfer.inference.likelihood.kinks import slide_along_kinks
-from fastinfer.inference.peak import FromDerivatives, Objective, Restricted, lbfgs, newton
+from fastinfer.inference.peak import FromDerivatives, Objective, Restricted, newton
 
 Derivatives = Callable[[Array], tuple[float, Array, Array]]
 
@@ -37,8 +37,8 @@ class Path(Protocol):
 class CoordinatePath:
     """The ridge along one coordinate, which is held while the others climb."""
 
-    def __init__(self, objective: Objective, coordinate: int, *, dear_hessian: bool) -> None:
-        self._objective, self._coordinate, self._dear = objective, coordinate, dear_hessian
+    def __init__(self, objective: Objective, coordinate: int) -> None:
+        self._objective, self._coordinate = objective, coordinate
 
     def position_of(self, point: Array) -> float:
         return float(point[self._coordinate])
@@ -48,7 +48,7 @@ class CoordinatePath:
         point = np.where(held, position, start)
         if point.size > 1:
             rest = Restricted(self._objective, point, ~held)
-            point = rest.whole(_climb(rest, rest.start, gradients_only=self._dear))
+            point = rest.whole(_climb(rest, rest.start))
         height, gradient = self._objective.value_and_grad(point)
         return Station(position, point, _defined(height), float(gradient[self._coordinate]))
 
@@ -77,14 +77,12 @@ class PenaltyPath:
                 hessian + force * bend - self._stiffness * np.outer(direction, direction),
             )
 
-        point = _climb(FromDerivatives(pulled), start, gradients_only=False)
+        point = _climb(FromDerivatives(pulled), start)
         slope = self._stiffness * (self.position_of(point) - position)
         return Station(position, point, _defined(self._objective.logp(point)), slope)
 
 
-def _climb(objective: Objective, start: Array, *, gradients_only: bool) -> Array:
-    if gradients_only:
-        return lbfgs(objective.value_and_grad, start).point
+def _climb(objective: Objective, start: Array) -> Array:
     peak = newton(objective, start, tolerance=1e-6, max_iterations=200)
     if peak.status in ("stalled", "exhausted"):
         return slide_along_kinks(objective, peak.point)

@@ -196,7 +196,7 @@ class _Profile:
     def _path(self) -> Path:
         if self.coordinate is None:
             return PenaltyPath(self.surface, self._derivatives, self._step / 30)
-        return CoordinatePath(self.surface, self.coordinate, dear_hessian=self.surface.dear_hessian)
+        return CoordinatePath(self.surface, self.coordinate)
 
     @functools.cached_property
     def _origin(self) -> Station:

@@ -33,8 +33,7 @@ class Surface:
     """A log likelihood or log posterior of the unconstrained coordinates of `parameters`.
 
     As it stands it is the density itself. A marginal likelihood is a subclass whose parameters
-    leave out the latents: it overrides the three evaluations, `expand`, `linearize`, `stand_ins`
-    and `assess`.
+    leave out the latents: it overrides the three evaluations, `expand` and the quantities.
 
     Attributes
     ----------
@@ -42,13 +41,10 @@ class Surface:
         The positions of its coordinates in the density's vector.
     label : str
         What the fit is, for titles and warnings.
-    dear_hessian : bool
-        Whether a Hessian costs so many gradients that a search should do without.
     restricted : bool
         Whether it is a REML criterion, which cannot compare different fixed effects.
     """
 
-    dear_hessian = False
     restricted = False
 
     def __init__(self, density: Density, parameters: Iterable[str] | None = None) -> None:
@@ -88,10 +84,6 @@ class Surface:
     def expand(self, x: Array) -> Array:
         """Return the density's whole vector at a point."""
         return x
-
-    def assess(self, x: Array) -> tuple[list[str], dict[str, Any]]:
-        """Return reasons to doubt the surface itself at a point, and the figures behind them."""
-        return [], {}
 
     # What is known of it.
 
@@ -153,7 +145,7 @@ class Surface:
             return self.density.resolve(quantity)
         own = model[quantity] if isinstance(quantity, str) else rebound(quantity, model)
         used = {str(leaf.name) for leaf in leaves([own]) if leaf.varies}
-        stand_ins = self.stand_ins(model)
+        stand_ins = self.density.natural
         for name in sorted(used):
             if stand_ins[name].shape != model[name].shape:
                 raise ModelError(
@@ -162,10 +154,6 @@ class Surface:
                     "not seen, declare their effects with m.latent."
                 )
         return expr.substitute([own], {model[name]: stand_ins[name] for name in used})[0]
-
-    def stand_ins(self, model: Model) -> dict[str, Expr]:
-        """Return each unknown of a model with other data as an expression of the vector."""
-        return self.density.natural
 
     def values(self, expression: Expr, x: Array) -> Array:
         """Evaluate a resolved quantity."""

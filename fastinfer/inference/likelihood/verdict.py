@@ -28,9 +28,8 @@ def judge(surface: Surface, maximum: Maximum, **figures: Any) -> Check:
         reasons = _irregular_estimates(named, limits) or [peak.reason]
     elif peak.status not in ("converged", "corner"):
         reasons = [_failure(surface, maximum)]
-    own_reasons, own_figures = surface.assess(peak.point)
     return Check.of(
-        [*reasons, *_higher_ground(maximum), *own_reasons],
+        [*reasons, *_higher_ground(maximum)],
         status="bound" if named[Kind.BOUND] and not named[Kind.INFINITE] else peak.status,
         step=peak.decrement,
         iterations=peak.iterations,
@@ -40,7 +39,6 @@ def judge(surface: Surface, maximum: Maximum, **figures: Any) -> Check:
         infinite=named[Kind.INFINITE],
         unidentified=named[Kind.UNIDENTIFIED],
         **figures,
-        **own_figures,
     )
 
 

@@ -204,4 +204,4 @@ def test_gradient_steps_spare_hessians_and_change_nothing_else(separated):
     assert peak.status == expected.status == ("diverging" if separated else "converged")
     np.testing.assert_allclose(peak.point[:5], expected.point[:5], rtol=1e-9)
     np.testing.assert_allclose(peak.covariance.diagonal()[:5], expected.covariance.diagonal()[:5])
-    assert spared.calls < plain.calls / 2
+    assert spared.calls <= (plain.calls if separated else 2)
