@@ -194,9 +194,11 @@ class Binomial(Trials):
 
 def log_beta_tail(a: Operand, b: Operand, x: Operand, rest: Operand) -> Operand:
     """Log I_x(a, b), from whichever of x and `rest` = 1 - x holds the digits that matter."""
+    direct, rounded = special.log_betainc(a, b, x), rest < 1e-3
+    if not isinstance(rounded, Expr) and not np.any(rounded):
+        return direct
     other = special.log_betainc(b, a, rest)
-    direct = special.log_betainc(a, b, x)
-    return np.where((rest < 0.5) & (other < -1e-3), log_complement(other), direct)
+    return np.where(rounded & (other < -1e-3), log_complement(other), direct)
 
 
 class Geometric(Trials):

@@ -9,6 +9,7 @@ import numpy as np
 
 from fastinfer.distributions import variates
 from fastinfer.distributions.base import Distribution
+from fastinfer.distributions.discrete import log_beta_tail
 from fastinfer.distributions.operands import (
     LOG_2,
     LOG_PI,
@@ -304,10 +305,7 @@ class Beta(Distribution):
         return special.log_betainc(self.a, self.b, x)
 
     def log_upper_tail(self, x: Operand) -> Operand:
-        # 1 - x rounds a small x away, so there the lower tail is the one to trust.
-        lower = self.log_lower_tail(x)
-        upper = special.log_betainc(self.b, self.a, 1 - x)
-        return np.where((x < 0.5) & (lower < -1e-3), log_complement(lower), upper)
+        return log_beta_tail(self.b, self.a, 1 - x, x)
 
     def quantile(self, p: Operand) -> Operand:
         from scipy.special import betaincinv
