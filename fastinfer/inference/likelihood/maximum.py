@@ -131,7 +131,22 @@ class _Search:
             if self.best.status not in _REGULAR:
                 sizes = np.where(centre, np.abs(centre), 1.0)
                 offset = sizes * np.tanh(offset / np.maximum(np.abs(self.best.point), 1.0))
-            yield centre + np.where(surface.transformed, np.clip(offset, -2, 2), offset)
+            yield self._drawn_in(
+                centre, np.where(surface.transformed, np.clip(offset, -2, 2), offset)
+            )
+
+    def _drawn_in(self, centre: Array, offset: Array) -> Array:
+        """Shorten an offset that ends far down an exponential wall, whence the climb is long."""
+        for _ in range(6):
+            usual = (
+                100
+                + self.best.distance(centre + offset) ** 2
+                + 20 * np.nan_to_num(self.surface.rows)
+            )
+            if self.best.value - self.surface.logp(centre + offset) < usual:
+                break
+            offset = offset / 2
+        return centre + offset
 
     def _units(self) -> Array | None:
         """The sizes of the starting values, if every unbounded unknown was given one."""

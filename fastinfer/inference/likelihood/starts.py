@@ -31,7 +31,7 @@ def given_start(surface: Surface, values: Mapping[str, Any]) -> Array:
         if name not in surface.model.unknowns:
             raise unknown_name("unknown", name, surface.parameters)
     density = surface.density
-    point = density.unconstrain({**density.constrain(density.initial_point()), **values})
+    point = density.unconstrain({**surface.constrain(density.initial_point()), **values})
     # A value on a bound, as an earlier fit may give, has no finite coordinate.
     return np.nan_to_num(point, posinf=20.0, neginf=-20.0)[surface.free]
 
@@ -49,7 +49,7 @@ def guessed_start(surface: Surface, attempt: int = 0) -> Array:
         if attempt or surface.model.unknowns[unknown].init is None
     ]
     for name in dict.fromkeys(unknown for unknown, _, _ in guesses):
-        values = density.constrain(point)
+        values = surface.constrain(point)
         wish = np.array(values[name], dtype=np.float64)
         for unknown, places, value in guesses:
             if unknown == name:

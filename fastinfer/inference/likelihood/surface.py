@@ -59,6 +59,7 @@ class Surface:
             free += range(span.start, span.stop)
         self.free, self.dim = np.array(free, dtype=np.intp), len(free)
         self._functions: dict[Expr, expr.Function] = {}
+        self._natural_calls = 0
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_functions": {}}
@@ -84,6 +85,13 @@ class Surface:
     def expand(self, x: Array) -> Array:
         """Return the density's whole vector at a point."""
         return x
+
+    def constrain(self, whole: Array) -> dict[str, Array]:
+        """Return each unknown at the density's whole vector, without compiling anything."""
+        natural = self.density.natural
+        with np.errstate(all="ignore"):
+            values = expr.evaluate(list(natural.values()), {self.density.x: whole})
+        return dict(zip(natural, values, strict=True))
 
     # What is known of it.
 
@@ -120,7 +128,7 @@ class Surface:
         """Which coordinates are logarithms or logits, and so have units of about 1."""
         probe = np.full(self.density.dim, -0.37)
         mask = np.ones(self.dim, dtype=bool)
-        for name, value in self.density.constrain(probe).items():
+        for name, value in self.constrain(probe).items():
             span = self.slices.get(name)
             if span is not None and np.size(value) == span.stop - span.start:
                 mask[span] = np.ravel(value) != -0.37
@@ -157,13 +165,18 @@ class Surface:
 
     def values(self, expression: Expr, x: Array) -> Array:
         """Evaluate a resolved quantity."""
+        if self._is_one_off(expression):
+            return self._evaluated([expression], x)[0]
         return self._compiled(expression)(self.expand(x))[0]
 
     def linearize(self, expression: Expr, x: Array) -> tuple[Array, Array, Array | float]:
         """Return a quantity's elements, their Jacobian, and their variances given `x`."""
         size = math.prod(expression.shape)
         require_memory(f"The errors of {size:,} values", 24.0 * size * self.density.dim)
-        value, jacobian = self._compiled(expression).derive(with_jacobian)(self.expand(x))
+        if self._is_one_off(expression):
+            value, jacobian = self._evaluated([expression, self._natural_jacobian], x)
+        else:
+            value, jacobian = self._compiled(expression).derive(with_jacobian)(self.expand(x))
         jacobian = jacobian.reshape(size, self.density.dim)
         whole = self.dim == self.density.dim
         return value.reshape(size), jacobian if whole else jacobian[:, self.free], 0.0
@@ -189,6 +202,19 @@ class Surface:
                 node = self.model.observations.get(name)
                 weights = 1.0 if node is None or node.weights is None else self._weights(name)
                 yield name, self.linearize(rows, x)[1], weights
+
+    def _is_one_off(self, expression: Expr) -> bool:
+        """Whether to do without compiling, which takes as long as a dozen small evaluations."""
+        self._natural_calls += expression is self.natural
+        return expression is self.natural and self._natural_calls < 8
+
+    @functools.cached_property
+    def _natural_jacobian(self) -> Expr:
+        return expr.jacobian(self.natural, self.density.x)
+
+    def _evaluated(self, expressions: list[Expr], x: Array) -> list[Array]:
+        with np.errstate(all="ignore"):
+            return list(expr.evaluate(expressions, {self.density.x: self.expand(x)}))
 
     def _weights(self, name: str) -> Array:
         node = self.model.observations[name]

@@ -45,10 +45,10 @@ def arrived_in_one_stride(here: Quadratic, origin: Quadratic, tolerance: float) 
     would be about as long as the way behind. The step that is left may exceed the tolerance where
     the curvature changes so slowly that taking it would make no difference.
     """
-    if not (here.least_pivot > 1e-6 and here.decrement < 1e3 * tolerance and here.resolution < 0.1):
+    if not (here.least_pivot > 1e-6 and here.decrement < 1e4 * tolerance and here.resolution < 0.1):
         return False
     change = 2 * np.abs(np.log(here.factor.diagonal() / origin.factor.diagonal())).max()
-    steady = change < 6 and change * here.decrement < 10 * tolerance * origin.decrement
+    steady = change < 6 and change * here.decrement < 100 * tolerance * origin.decrement
     return bool(steady and (np.abs(here.step) <= 0.01 * np.abs(here.point - origin.point)).all())
 
 

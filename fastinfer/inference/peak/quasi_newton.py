@@ -90,11 +90,13 @@ def secant_stride(objective: Objective, here: Quadratic, tolerance: float) -> Ar
             return np.asarray(ahead)
         new_value, gradient = objective.value_and_grad(ahead)
         change = slope - gradient.dot(root)
-        rose = new_value - value > 0.02 * rise - 1e-13 * abs(value)
-        if not (rose and (product := inverse.remember(step, change))):
+        gain = new_value - value + 1e-13 * abs(value)
+        # A step that overshoots a little still tells of the curvature.
+        if not (gain > -2 * rise and (product := inverse.remember(step, change))):
             break
         inverse.diagonal.fill(product / change.dot(change))
-        point, value, slope = ahead, new_value, slope - change
+        if gain > 0:
+            point, value, slope = ahead, new_value, slope - change
     return None if point is here.point else point
 
 

@@ -151,7 +151,7 @@ class _Climb:
         if not (trusted and here.decrement > 1e-3):
             return False
         self.strides -= 1
-        point = secant_stride(self.objective, here, 300 * self.tolerance)
+        point = secant_stride(self.objective, here, 50 * self.tolerance * min(here.decrement, 200))
         if point is not None and (trial := Quadratic(self.objective, point)).finite:
             self.here = trial
         return self.here is not here
