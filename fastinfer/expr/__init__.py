@@ -4,8 +4,8 @@ from fastinfer.expr import math, tracing
 from fastinfer.expr.evaluation import evaluate, precompute
 from fastinfer.expr.forward import hessian, jacobian
 from fastinfer.expr.function import Function, with_gradient
-from fastinfer.expr.plan import PlanCache
 from fastinfer.expr.node import Expr, as_expr, data, variable, walk
+from fastinfer.expr.plan import PlanCache
 from fastinfer.expr.recipe import substitute
 from fastinfer.expr.reverse import gradient, pull_back
 from fastinfer.expr.simplification import simplify

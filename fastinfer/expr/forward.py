@@ -105,9 +105,7 @@ class _Forward:
         tangent: _Tangent | None
         if isinstance(op, ew.Elementwise):
             tangent = self._elementwise(node, op, moving)
-        elif (tangent := self._new_rows(node, moving)) is not None:
-            pass
-        elif (tangent := self._summed_rows(node, moving)) is not None:
+        elif (tangent := self._new_rows(node, moving)) is not None or (tangent := self._summed_rows(node, moving)) is not None:
             pass
         elif op is PLACE:
             windows = [(*node.params[1][position], range(self.columns)) for position in moving]

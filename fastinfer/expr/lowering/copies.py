@@ -42,19 +42,6 @@ def is_contiguous(shape: Shape, strides: Sequence[int]) -> bool:
     return all(n == 1 or a == b for n, a, b in zip(shape, strides, strides_of(shape), strict=True))
 
 
-def is_tiling(shape: Shape, windows: Sequence[Window]) -> bool:
-    """Whether the windows cover an array exactly once, end to end along one axis."""
-    cut = {axis for window in windows for axis, n in enumerate(shape) if window[axis] != range(n)}
-    if len(cut) != 1:
-        return False
-    (axis,) = cut
-    end = 0
-    for span in sorted((window[axis] for window in windows), key=lambda span: span.start):
-        if span != range(end, end := end + len(span)):
-            return False
-    return end == shape[axis]
-
-
 def copy(
     to: Place,
     source: Place,

@@ -10,7 +10,7 @@ from fastinfer.expr.lowering.schedule import Loop, Schedule
 from fastinfer.expr.node import Expr
 from fastinfer.expr.ops.factorizations import DETERMINANT, SOLVE
 from fastinfer.expr.ops.gathers import SEGMENT_SUM
-from fastinfer.expr.ops.shapes import BROADCAST, PLACE, SLICE, TRANSPOSE
+from fastinfer.expr.ops.shapes import BROADCAST, PLACE, SLICE, TRANSPOSE, is_tiling
 from fastinfer.expr.recurrence import HISTORY, RECURRENCE, Step
 
 Code = list[Operation]
@@ -54,7 +54,7 @@ class _Emitter:
 
     def _house_parts(self, node: Expr) -> None:
         """Have the parts of a concatenation made where it wants them."""
-        if copies.is_tiling(*node.params):
+        if is_tiling(*node.params):
             for window, part in zip(node.params[1], node.args, strict=True):
                 offset, strides = copies.window_layout(node.shape, window)
                 if copies.is_contiguous(part.shape, strides):
@@ -138,7 +138,7 @@ class _Emitter:
         ]
 
     def _placed(self, node: Expr, out: Place, parts: list[Place], *, by_rows: bool) -> Code:
-        add = not copies.is_tiling(*node.params)
+        add = not is_tiling(*node.params)
         code = self._zeros(out, node.size // len(node) if by_rows else node.size) if add else []
         for window, arg, part in zip(node.params[1], node.args, parts, strict=True):
             offset, strides = copies.window_layout(node.shape, window)

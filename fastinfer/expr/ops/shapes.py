@@ -188,6 +188,19 @@ def place(shape: Shape, windows: Sequence[Window], parts: Sequence[Expr]) -> Exp
     return Expr(PLACE, tuple([parts[position] for position in kept]), params, shape)
 
 
+def is_tiling(shape: Shape, windows: Sequence[Window]) -> bool:
+    """Whether the windows cover an array exactly once, end to end along one axis."""
+    cut = {axis for window in windows for axis, n in enumerate(shape) if window[axis] != range(n)}
+    if len(cut) != 1:
+        return False
+    (axis,) = cut
+    end = 0
+    for span in sorted((window[axis] for window in windows), key=lambda span: span.start):
+        if span != range(end, end := end + len(span)):
+            return False
+    return end == shape[axis]
+
+
 def concatenate(parts: Sequence[Expr], axis: int) -> Expr:
     """The parts end to end along an axis."""
     windows, end = [], 0

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from fastinfer.expr.node import Expr, Op
 from fastinfer.expr.ops import elementwise as ew
 from fastinfer.expr.ops.gathers import TAKE
-from fastinfer.expr.ops.shapes import RESHAPE, SLICE, TRANSPOSE
+from fastinfer.expr.ops.shapes import PLACE, RESHAPE, SLICE, TRANSPOSE, is_tiling
 from fastinfer.expr.simplification.algebra import negated
 
 _LOG_OF: dict[Op, Callable[[Expr], Expr]] = {
@@ -49,6 +49,8 @@ def _log(node: Expr) -> Expr | None:
         return _LOG_OF[x.op](x.args[0])
     if x.op in _MOVES and _is_positive_link(x):
         return x.op(ew.log(x.args[0]), *x.args[1:], params=x.params)
+    if x.op is PLACE and is_tiling(*x.params) and any(map(_is_positive_link, x.args)):
+        return PLACE(*map(ew.log, x.args), params=x.params)
     if (rest := _after_one(x)) is not None:
         return ew.log1p(rest)
     if (opposite := negated(x)) is not None and opposite.op is ew.expm1:
@@ -72,8 +74,16 @@ def _add(node: Expr) -> Expr | None:
 
 
 def _reciprocal(node: Expr) -> Expr | None:
+    if node.size == 1 and node.args[0].op is ew.exp:
+        return ew.exp(-node.args[0].args[0])
     rest = _after_one(node.args[0])
     return ew.expit(-rest.args[0]) if rest is not None and rest.op is ew.exp else None
+
+
+def _square(node: Expr) -> Expr | None:
+    """A scale's powers, as exponentials, have shorter derivatives. On rows they would cost more."""
+    (x,) = node.args
+    return ew.exp(2 * x.args[0]) if node.size == 1 and x.op is ew.exp else None
 
 
 def _multiply(node: Expr) -> Expr | None:
@@ -90,5 +100,6 @@ RULES: dict[Op, Callable[[Expr], Expr | None]] = {
     ew.log1p: _log1p,
     ew.add: _add,
     ew.reciprocal: _reciprocal,
+    ew.square: _square,
     ew.multiply: _multiply,
 }

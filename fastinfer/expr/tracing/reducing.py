@@ -166,7 +166,7 @@ def _along_one_axis(a: Any, axis: int | None) -> tuple[Expr, int]:
 def cumsum(a: Any, axis: int | None = None) -> Expr:
     """`np.cumsum`."""
     x, axis = _along_one_axis(a, axis)
-    return CUMSUM(x, params=(axis, False))
+    return x if x.shape[axis] < 2 else CUMSUM(x, params=(axis, False))
 
 
 @means("cumprod")
