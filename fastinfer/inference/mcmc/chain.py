@@ -33,14 +33,14 @@ _DEEPEST_TREE = 30
 
 @dataclass(frozen=True)
 class Settings:
-    """What all the chains of a run share. `gradient_seconds` is an estimate, never a timing."""
+    """What all the chains of a run share. Where a setting is None, each chain's warm-up chooses."""
 
     method: str
-    target_accept: float | None  # None lets each chain's warm-up choose.
+    target_accept: float | None
     max_depth: int
     metric: str
-    thin: int
-    gradient_seconds: float
+    thin: int | None
+    gradient_seconds: float  # An estimate, never a timing.
 
 
 @dataclass
@@ -52,6 +52,7 @@ class Chain:
     metric: Metric
     step_size: float
     target_accept: float
+    thin: int = 1
     has_shape: bool = False  # Whether the metric came from the curvature or an earlier warm-up.
 
     def copy(self) -> Chain:

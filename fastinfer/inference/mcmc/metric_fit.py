@@ -54,14 +54,17 @@ class Misfit(NamedTuple):
         return cls(2 * points.shape[1] * (1 / alignment - 1), force)
 
 
-def fit_scale(window: Window, fallback: Array) -> Array:
-    """Fit a diagonal metric, with the `fallback` for coordinates that did not move."""
-    scale = window.balance()
+def fit_scale(window: Window, current: Metric) -> Array:
+    """Fit the diagonal part of a metric. Coordinates that did not move keep their scale."""
+    if current.kind == "low_rank":  # Or else a wide direction would inflate every scale.
+        scale = current.scale * window.whitened(current).balance()
+    else:
+        scale = window.balance()
     if 0 < scale.min() <= scale.max() < math.inf:
         return scale
     # Where the density is flat or log-linear, the gradient does not vary.
     scale = np.where(_usable(scale), scale, window.points.std(axis=0))
-    return np.where(_usable(scale), scale, fallback)
+    return np.where(_usable(scale), scale, current.scale)
 
 
 def fit_stretches(scale: Array, training: Window, held_out: Window) -> Metric:
@@ -99,6 +102,14 @@ def fit_to_draws(points: Array, current: Metric, dense: bool) -> Metric | None:
     return Metric.from_covariance(current.steps(current.steps(covariance).T), spread).dense()
 
 
+def autocorrelation_time(points: Array) -> float:
+    """Estimate the slowest coordinate's, as if it were an autoregression of order 1."""
+    centred = _centred(points)
+    lagged = np.einsum("ij,ij->j", centred[1:], centred[:-1])
+    correlation = np.fmax.reduce(lagged / np.einsum("ij,ij->j", centred, centred), initial=0.0)
+    return float((1 + correlation) / (1 - correlation))
+
+
 def _principal_directions(points: Array, gradients: Array) -> Array:
     """Return the eigenvectors, as rows, of the S for which S cov(gradients) S = cov(points)."""
     if 2 * len(points) < points.shape[1]:
@@ -111,8 +122,12 @@ def _principal_directions(points: Array, gradients: Array) -> Array:
 
 
 def _scatter(rows: Array) -> Array:
-    scatter = rows.T @ rows
-    scatter.flat[:: len(scatter) + 1] += _RIDGE * scatter.trace() / len(scatter)
+    scatter, (count, dim) = rows.T @ rows, rows.shape
+    ridge = _RIDGE * scatter.trace() / dim
+    if count <= dim:
+        # Directions that the draws miss are taken to be like the ordinary ones that they reach.
+        ridge += np.linalg.eigvalsh(rows @ rows.T)[count // 2]
+    scatter.flat[:: dim + 1] += ridge
     return scatter
 
 

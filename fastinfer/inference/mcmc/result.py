@@ -39,11 +39,14 @@ class ChainPosterior(Posterior):
     Attributes
     ----------
     settings : Settings
-        The run's `target_accept`, `max_depth` and `thin`, among others.
+        The options that the run was given.
     chains : list of Chain
-        Each chain's last `position`, its `step_size` and its `metric`, which has a `kind`.
+        Each chain's last `position`, and the `metric`, `step_size`, `target_accept` and `thin`
+        that its warm-up arrived at.
     points : ndarray, shape (chain, draw, dim)
         The draws in the unconstrained space of `density`.
+    diagnosis : Diagnosis or None
+        The figures behind `check`, for each element of each unknown in order.
 
     Examples
     --------
@@ -58,6 +61,7 @@ class ChainPosterior(Posterior):
     def __init__(self, density: Density, settings: Settings, trace: Trace) -> None:
         super().__init__(density, method=settings.method)
         self.settings = settings
+        self.diagnosis: Diagnosis | None = None
         self.chains, self.points, self._records = trace
 
     @property
@@ -124,10 +128,12 @@ class ChainPosterior(Posterior):
         names, leading = self.model.unknown_names, self.points.shape[:2]
         natural = self.density.constrain(self.points)
         values = np.concatenate([natural.pop(name).reshape(*leading, -1) for name in names], axis=2)
+        self.diagnosis = diagnose(values, threads=threads)
         self.check = judge(
             values,
-            diagnose(values, threads=threads),
+            self.diagnosis,
             self._records,
+            self.chains,
             self.settings,
             lambda: [label for name in names for label in self.model.labels(name)],
         )

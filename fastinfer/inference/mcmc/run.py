@@ -56,13 +56,14 @@ class Job:
     def move(self, chain: Chain, points: Array, records: Array, control: Control) -> int:
         """Warm the chain up and fill the outputs; return the draws made before any stop."""
         mover = Mover(self.density.point_function(), chain, self.settings, control)
+        chain.thin = self.settings.thin or chain.thin
         is_small = self.density.dim <= _SMALL_FOR_BLAS
         try:
             with contextlib.nullcontext() if is_small else one_blas_thread():
                 warm_up(mover, self.warmup)
         except Stopped:
             return 0
-        return mover.fill(points, records, thin=self.settings.thin)
+        return mover.fill(points, records, thin=chain.thin)
 
 
 def require_room(dim: int, chains: int, draws: int, warmup: int) -> None:
@@ -137,7 +138,7 @@ class Run:
         job = self.job
         if not job.density.traced:
             return math.inf
-        transitions = len(self.chains) * (job.warmup + job.draws * job.settings.thin)
+        transitions = len(self.chains) * (job.warmup + job.draws * (job.settings.thin or 1))
         return float(
             transitions * 2**job.settings.max_depth * (job.settings.gradient_seconds + 1e-7)
         )

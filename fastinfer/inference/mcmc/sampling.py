@@ -28,7 +28,7 @@ def sample(
     chains: int = 4,
     *,
     rng: Seed = None,
-    thin: int = 1,
+    thin: int | None = None,
     target_accept: float | None = None,
     max_depth: int = 10,
     metric: str = "auto",
@@ -55,8 +55,9 @@ def sample(
     chains : int
     rng : optional
         What ``numpy.random.default_rng`` takes.
-    thin : int
-        The iterations made for each draw that is kept.
+    thin : int, optional
+        The iterations made for each draw that is kept. By default 1, or up to 4 if warm-up finds
+        that short trajectories leave successive draws much alike.
     target_accept : float, optional
         The mean acceptance at which the step size aims. Nearer 1, steps are smaller and divergences
         rarer. By default NUTS takes 0.8, and raises it if warm-up meets unstable steps.
@@ -113,7 +114,7 @@ def sample(
         target_accept=None if target_accept is None else fraction("target_accept", target_accept),
         max_depth=depth_limit(max_depth),
         metric=_metric(metric, density.dim),
-        thin=whole_number("thin", thin),
+        thin=None if thin is None else whole_number("thin", thin),
         gradient_seconds=2 * density.function.cost if density.traced else _CALLABLE_SECONDS,
     )
     started = start_chains(density, settings, chains, init, rng)

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fastinfer.arguments import Array
 from fastinfer.diagnostics import FEWEST_DRAWS, Diagnosis
-from fastinfer.inference.mcmc.chain import Settings, column
+from fastinfer.inference.mcmc.chain import Chain, Settings, column
 from fastinfer.inference.results import Check
 
 LARGEST_R_HAT = 1.01
 LEAST_ESS = 400
 LEAST_E_BFMI = 0.3
 DRAWS_PER_STRAY_DIVERGENCE = 2000
+#: Below this E-BFMI the posterior is taken for a funnel, in which no divergence is a stray.
+FUNNEL_E_BFMI = 0.5
 
 _NON_CENTRED = "the non-centred form of any hierarchical prior (mu + tau * z, z standard normal)"
 
@@ -23,20 +26,22 @@ _NON_CENTRED = "the non-centred form of any hierarchical prior (mu + tau * z, z 
 def e_bfmi(energy: Array) -> Array:
     """Return each chain's energy Bayesian fraction of missing information (Betancourt, 2016)."""
     with np.errstate(all="ignore"):
-        return np.asarray((np.diff(energy) ** 2).mean(axis=1) / energy.var(axis=1, ddof=1))
+        return np.asarray((np.diff(energy) ** 2).mean(axis=-1) / energy.var(axis=-1, ddof=1))
 
 
 def judge(
     values: Array,
     diagnosis: Diagnosis,
     records: Array,
+    chains: list[Chain],
     settings: Settings,
     labels: Callable[[], list[str]],
 ) -> Check:
     """Check the unknowns' `values`, of shape (chain, draw, element), and the sampler's records."""
     if values.shape[1] < FEWEST_DRAWS:
         return Check.of([f"{values.shape[1]} draws in a chain are too few to check"])
-    evidence = _Evidence(values, diagnosis, records, settings, labels)
+    transitions = values.shape[1] * sum(chain.thin for chain in chains)
+    evidence = _Evidence(values, diagnosis, records, transitions, settings, labels)
     figures: dict[str, float] = {
         "r_hat": _worst(np.fmax, diagnosis.r_hat),
         "ess_bulk": _worst(np.fmin, diagnosis.ess_bulk),
@@ -55,18 +60,16 @@ def _worst(extreme: np.ufunc, figures: Array) -> float:
     return float(extreme.reduce(figures))
 
 
+@dataclass
 class _Evidence:
-    def __init__(
-        self,
-        values: Array,
-        diagnosis: Diagnosis,
-        records: Array,
-        settings: Settings,
-        labels: Callable[[], list[str]],
-    ) -> None:
-        self.values, self.diagnosis, self.records = values, diagnosis, records
-        self.settings, self.labels = settings, labels
-        self.count = values.shape[0] * values.shape[1]
+    """Each method that yields gives the reasons of one kind against the run."""
+
+    values: Array
+    diagnosis: Diagnosis
+    records: Array
+    transitions: int
+    settings: Settings
+    labels: Callable[[], list[str]]
 
     def degeneracy(self) -> Iterator[str]:
         undiagnosed = np.isnan(self.diagnosis.ess_bulk)
@@ -97,7 +100,7 @@ class _Evidence:
             )
 
     def longer_run(self, ess: float) -> str:
-        limited = column(self.records, "reached_max_treedepth").mean() / self.settings.thin
+        limited = column(self.records, "reached_max_treedepth").sum() / self.transitions
         if limited > 0.2:
             return (
                 f"max_depth={self.settings.max_depth + 2}, since {limited:.0%} of the trajectories "
@@ -107,12 +110,13 @@ class _Evidence:
         return f"draws={float(f'{wanted:.1g}'):.0f}"
 
     def geometry(self, divergences: float, least_e_bfmi: float) -> Iterator[str]:
-        if divergences > max(self.count // DRAWS_PER_STRAY_DIVERGENCE, 1):
+        strays = max(column(self.records, "diverging").size // DRAWS_PER_STRAY_DIVERGENCE, 1)
+        if divergences > (0 if least_e_bfmi < FUNNEL_E_BFMI else strays):
             is_tight = (self.settings.target_accept or 0) >= 0.99
             tighter = "" if is_tight else "target_accept=0.99, or "
             yield (
-                f"{divergences} transitions diverged{self.place_of_divergences()}, so part of the "
-                f"posterior may be missing: try {tighter}{_NON_CENTRED}"
+                f"{divergences} of the transitions diverged{self.place_of_divergences()}, so part "
+                f"of the posterior may be missing: try {tighter}{_NON_CENTRED}"
             )
         if least_e_bfmi < LEAST_E_BFMI:
             yield (
@@ -122,7 +126,7 @@ class _Evidence:
 
     def place_of_divergences(self) -> str:
         """Name the unknown whose values at the divergences lie furthest to one side."""
-        values = self.values.reshape(self.count, -1)
+        values = self.values.reshape(-1, self.values.shape[2])
         at_divergences = values[column(self.records, "diverging").ravel() > 0]
         with np.errstate(all="ignore"):
             typical = np.median(at_divergences, axis=0)

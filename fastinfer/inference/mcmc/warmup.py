@@ -8,16 +8,25 @@ from collections.abc import Iterator
 import numpy as np
 
 from fastinfer.arguments import Array
-from fastinfer.inference.mcmc.chain import RECORD, Mover, Stopped, column, default_step_size
+from fastinfer.inference.mcmc.chain import (
+    RECORD,
+    Mover,
+    Stopped,
+    column,
+    default_step_size,
+    default_target_accept,
+)
 from fastinfer.inference.mcmc.metric import Metric, leapfrog_seconds, with_structure
 from fastinfer.inference.mcmc.metric_fit import (
     Misfit,
     Window,
+    autocorrelation_time,
     fit_scale,
     fit_stretches,
     fit_to_draws,
     stretch_fit_seconds,
 )
+from fastinfer.inference.mcmc.verdict import FUNNEL_E_BFMI, e_bfmi
 
 #: A longer window is thinned to this many draws, which bounds warm-up's memory.
 WINDOW_ROWS = 1000
@@ -28,9 +37,14 @@ _EARLY_ITERATIONS = 25
 _EARLY_DEPTH = 7
 _FEWEST_FOR_STRETCHES = 12
 _ITERATIONS_PAID_PER_FIT = 100
+_PATIENCE = 4.0  # The most that a fit may cost, as a multiple of those iterations.
 _DENSE_WALK_LIMIT = 100
-_TIGHTER = {0.8: 0.9, 0.9: 0.95, 0.95: 0.98}
+_TARGETS = (default_target_accept("nuts", 1), 0.9, 0.95, 0.98)
 _BLOWN_UP = 1e-3  # An acceptance that a normal posterior all but never gives.
+_FEWEST_FOR_MIXING = 80
+_SLOW = 4.0  # An autocorrelation time at which default runs begin to fail their check.
+_MOST_THINNING = 4
+_MOST_STEPS_PER_THINNED_DRAW = 256
 
 
 def warm_up(mover: Mover, iterations: int) -> None:
@@ -42,10 +56,11 @@ def warm_up(mover: Mover, iterations: int) -> None:
     # Draws far from the bulk can overflow; a fit that is not finite is passed over.
     with np.errstate(all="ignore"):
         if mover.settings.method == "nuts":
-            warmup.adapt_to_gradients(iterations - final, _SHARE_BEFORE_SETTLING * iterations)
+            final = warmup.adapt_to_gradients(iterations, final)
         else:
             warmup.adapt_to_draws(iterations - final)
     warmup.fix_step_size(final)
+    mover.chain.has_shape = True
 
 
 def windows(total: int, first: int, growth: float) -> Iterator[tuple[int, int]]:
@@ -63,35 +78,59 @@ class _Warmup:
         self.dim = len(self.chain.position)
         self.chain.target_accept = self.settings.target_accept or self.chain.target_accept
         self.tuning = np.array([self.chain.step_size, self.chain.target_accept, 1.0, 0.0])
+        self.patience = _PATIENCE
 
-    def adapt_to_gradients(self, total: int, fewest: float) -> None:
+    def adapt_to_gradients(self, iterations: int, final: int) -> int:
+        """Return how many iterations are left: `final`, or more if the metric never settles."""
+        total = max(iterations - 2 * final, min(final, iterations - final))
         first = _EARLY_ITERATIONS if self.chain.has_shape else 10
         for start, end in windows(total, first, 2.5):
-            depth = _EARLY_DEPTH if end <= _EARLY_ITERATIONS else None
+            is_early = end <= _EARLY_ITERATIONS
+            depth = _EARLY_DEPTH if is_early else None
             points, gradients, records = self.run(end - start, self.tuning, depth)
             steps = column(records, "n_steps").sum() / (end - start)
             gain = self.refit(points, gradients, steps)
-            if end < fewest or end <= _EARLY_ITERATIONS:
+            if is_early or end < _SHARE_BEFORE_SETTLING * iterations:
                 continue
-            settled = records[len(records) // 4 :]
-            is_easy = steps < 8 * self.dim**0.25 and not column(settled, "diverging").any()
-            if end < total and is_easy and gain < 1:
-                # Long trajectories have no more to teach. Single steps probe for instability.
-                probes = self.run(total - end, None, max_depth=1)[2]
-                self.tighten_if_unstable(np.concatenate([settled, probes]))
-                break
-            self.tighten_if_unstable(settled)
-        self.chain.has_shape = True
+            records = records[len(records) // 4 :]  # Once the step size has caught up.
+            is_easy = steps < 8 * self.dim**0.25 and not column(records, "diverging").any()
+            time = autocorrelation_time(points) if len(points) >= _FEWEST_FOR_MIXING else 1.0
+            has_settled = end < total and is_easy and gain < 1 and time <= _SLOW
+            self.tighten_if_unstable(
+                self.probe(records, iterations - final - end) if has_settled else records
+            )
+            if has_settled or end == total:
+                self.allow_for_slow_mixing(time, records, steps)
+            if has_settled:
+                return final
+        return iterations - total
+
+    def probe(self, records: Array, iterations: int) -> Array:
+        """Add the records of single steps, for when long trajectories have no more to teach."""
+        return np.concatenate([records, self.run(iterations, None, max_depth=1)[2]])
 
     def tighten_if_unstable(self, records: Array) -> None:
-        """Raise an automatic target acceptance where the curvature outgrows the step size."""
-        old = self.chain.target_accept
-        if self.settings.target_accept is not None or old not in _TIGHTER:
-            return
-        blew_up = old == 0.8 and column(records, "acceptance_rate").min() < _BLOWN_UP
+        """Raise the target acceptance if the curvature somewhere outgrows the step size."""
+        target = self.chain.target_accept
+        blew_up = target == _TARGETS[0] and column(records, "acceptance_rate").min() < _BLOWN_UP
         if blew_up or column(records, "diverging").any():
-            self.chain.target_accept = self.tuning[1] = _TIGHTER[old]
-            self.adopt(self.chain.metric, self.tuning[0] * 0.75)
+            self.tighten(next((tighter for tighter in _TARGETS if tighter > target), target))
+
+    def tighten(self, target: float) -> None:
+        old = self.chain.target_accept
+        if self.settings.target_accept is None and target > old:
+            self.chain.target_accept = self.tuning[1] = target
+            self.adopt(self.chain.metric, self.tuning[0] * ((1 - target) / (1 - old)) ** 0.4)
+
+    def allow_for_slow_mixing(self, time: float, records: Array, steps: float) -> None:
+        """On a curved posterior, the metric that is best per gradient makes short, weak moves."""
+        if time > _SLOW and self.chain.target_accept > _TARGETS[0]:
+            self.tighten(_TARGETS[-1])  # Such a chain has seen little of its stiff regions.
+        if self.settings.thin is None:
+            # In a funnel, thinning would only make biased draws look good.
+            helps = time > _SLOW and e_bfmi(column(records, "energy")) > FUNNEL_E_BFMI
+            wanted = min(time / 3 + 1, _MOST_THINNING, _MOST_STEPS_PER_THINNED_DRAW / steps)
+            self.chain.thin = max(int(wanted), 1) if helps else 1
 
     def adapt_to_draws(self, total: int) -> None:
         kind = self.settings.metric
@@ -132,18 +171,20 @@ class _Warmup:
         current = Misfit.of(self.chain.metric, held_out)
         if current.divergence < 0.25 and self.chain.has_shape:
             return 0.0
-        metric = Metric.diagonal(fit_scale(window, self.chain.metric.scale))
+        metric = Metric.diagonal(fit_scale(window, self.chain.metric))
         fitted = Misfit.of(metric, held_out)
         if training := self.affordable_draws(
             split, steps, min(fitted.divergence, current.divergence)
         ):
             metric = self.with_stretches(metric, window.rows(slice(split)), training, held_out)
             fitted = Misfit.of(metric, held_out)
+            is_fruitless = metric.kind == "diagonal" and len(points) >= _FEWEST_FOR_MIXING
+            self.patience = 0.5 if is_fruitless else _PATIENCE
         if fitted.divergence >= current.divergence:
             return 0.0
         change = current.force / fitted.force
         self.adopt(metric, self.tuning[0] * (change if 0 < change < math.inf else 1))
-        return current.divergence - fitted.divergence
+        return (current.divergence - fitted.divergence) / (1 + 0.05 * fitted.divergence)
 
     def affordable_draws(self, available: int, steps: float, divergence: float) -> int:
         """Return how many draws to seek correlations in, given the most that they could save."""
@@ -151,7 +192,7 @@ class _Warmup:
         if kind == "diagonal" or self.dim == 1 or available < _FEWEST_FOR_STRETCHES:
             return 0
         step_seconds = leapfrog_seconds(self.settings.gradient_seconds, self.dim)
-        promise = divergence / 3 if divergence < 12 else 4.0
+        promise = min(self.patience, divergence / 3)
         budget = promise * max(_ITERATIONS_PAID_PER_FIT, available) * steps * step_seconds
         while kind == "auto" and stretch_fit_seconds(available, self.dim) > budget:
             available = 3 * available // 4
