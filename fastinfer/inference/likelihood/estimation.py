@@ -150,11 +150,13 @@ def fit_surface(
     if method != "newton":
         start, steps = _approach(surface, start, method, max_iterations, rng)
         figures[f"{method}_steps"] = steps
+    unknowns = surface.model.unknowns.values()
     maximum = maximize(
         surface,
         start,
         further=further if fresh else 0,
         max_iterations=max_iterations,
+        chosen=values is not None or any(u.init is not None for u in unknowns),
         staged=fresh and method == "newton",
     )
     check = judge(surface, maximum, **figures)

@@ -7,10 +7,13 @@ import math
 
 import numpy as np
 
+from fastinfer import expr
 from fastinfer.arguments import Array
 from fastinfer.inference.likelihood.sandwich import score_products
 from fastinfer.inference.likelihood.surface import Surface
 from fastinfer.inference.peak import Objective, Peak, diagonal_scale, lbfgs
+
+_KINKED = {"absolute", "max", "maximum", "minimum", "sign", "where", "scan"}
 
 
 def slide_along_kinks(objective: Objective, point: Array, variances: Array | None = None) -> Array:
@@ -32,7 +35,7 @@ def settle_on_kink(surface: Surface, peak: Peak) -> Peak | None:
     The Hessian says nothing there, so the result's curvature is the outer product of the scores,
     which has the same expectation.
     """
-    if not surface.has_scores:
+    if not (surface.has_scores and _has_kinks(surface)):
         return None
     with np.errstate(all="ignore"):
         point = peak.point
@@ -55,6 +58,11 @@ def settle_on_kink(surface: Surface, peak: Peak) -> Peak | None:
         decrement=math.nan,
         flat_directions=np.empty((point.size, 0)),
     )
+
+
+def _has_kinks(surface: Surface) -> bool:
+    parts = expr.walk([term.rows for term in surface.density.terms.values()])
+    return any(part.varies and part.op.name in _KINKED for part in parts)
 
 
 def _score_root(surface: Surface, point: Array) -> Array | None:

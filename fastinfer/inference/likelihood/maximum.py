@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 from fastinfer.arguments import Array
 from fastinfer.inference.likelihood import starts
 from fastinfer.inference.likelihood.kinks import settle_on_kink
+from fastinfer.inference.likelihood.labelling import nearest_twin
 from fastinfer.inference.likelihood.surface import Surface
 from fastinfer.inference.peak import Peak, Restricted, find_peak, lbfgs, newton, scattered_starts
 
@@ -31,10 +33,19 @@ class Maximum:
 
 
 def maximize(
-    surface: Surface, start: Array, *, further: int | None, max_iterations: int, staged: bool = True
+    surface: Surface,
+    start: Array,
+    *,
+    further: int | None,
+    max_iterations: int,
+    chosen: bool,
+    staged: bool,
 ) -> Maximum:
-    """Climb from `start`, then from `further` other points: by default as many as seem useful."""
-    search = _Search(surface, start, max_iterations)
+    """Climb from `start`, then from `further` other points: by default as many as seem useful.
+
+    `chosen` says that the user gave the start, and `staged` that it may be far from the data.
+    """
+    search = _Search(surface, start, max_iterations, chosen=chosen)
     search.begin(staged=staged and not surface.unimodal)
     if further is None:
         settled = surface.unimodal and search.best.status not in _FAILED
@@ -42,7 +53,7 @@ def maximize(
     if further:
         search.retry_by_other_routes()
         search.scatter(further)
-        search.restore_signs()
+        search.restore_labels()
     search.settle()
     return Maximum(search.best, [p for p in search.peaks if p is not search.best], search.count)
 
@@ -62,18 +73,20 @@ class _Search:
 
     best: Peak
 
-    def __init__(self, surface: Surface, start: Array, max_iterations: int) -> None:
+    def __init__(
+        self, surface: Surface, start: Array, max_iterations: int, *, chosen: bool
+    ) -> None:
         self.surface, self.start, self.max_iterations = surface, start, max_iterations
         self.peaks: list[Peak] = []
         self.count = 0
-        self.staged = False
+        self.chosen, self.staged = chosen, False
 
     def begin(self, *, staged: bool) -> None:
         """Make the first search; an error if no point near the start has a finite value."""
         self.staged = staged
         point = self._by_stages(self.start) if staged else self.start
-        if staged and (units := self._units()) is not None:
-            self._climb(point, units=units)
+        if staged and self.units is not None:
+            self._climb(point, units=self.units)
         if not self.peaks:
             self.count = 1
             self.best = find_peak(self.surface, point, max_iterations=self.max_iterations)
@@ -82,13 +95,13 @@ class _Search:
 
     def retry_by_other_routes(self) -> None:
         """Leave the same start in other ways, since on a rough surface the route matters."""
-        if self.best.converged and self._units() is None:
+        if self.best.converged and self.units is None:
             return
-        scaled = self._over(self.start, starts.coordinates_of(self.surface, "scale"))
+        scaled = self._over(self.start, self.scales)
         self._climb(scaled if self.staged else self._by_stages(self.start))
-        if (units := self._units()) is not None:
-            rest = ~self.surface.transformed
-            self._climb(self._over(scaled, rest, units=units[rest], tolerance=1e-4))
+        if self.units is not None:
+            rest = self.sized
+            self._climb(self._over(scaled, rest, units=self.units[rest], tolerance=1e-4))
         if self.best.status == "diverging":
             gone = np.abs(self.best.drift) > 0.1 * np.abs(self.best.point - self.start)
             self._climb(self._over(np.where(gone, self.start, self.best.point), ~gone))
@@ -102,11 +115,13 @@ class _Search:
         if self.best.status in _FAILED and not surface.unimodal:
             self._climb(self.best.point)
 
-    def restore_signs(self) -> None:
-        """Look for a twin of the best peak that has the signs of the start."""
-        flipped = (self.best.point * self.start < 0) & ~self.surface.transformed
-        if self.best.converged and flipped.any() and self._units() is not None:
-            self._climb(np.where(flipped, -self.best.point, self.best.point), limit=30)
+    def restore_labels(self) -> None:
+        """Move to the twin of the best peak, if it has one, that is nearest to the given start."""
+        if self.units is None or not self.best.converged:
+            return
+        twin = nearest_twin(self.surface, self.best, self.start, self.sized)
+        if twin is not self.best.point and (peak := newton(self.surface, twin)).converged:
+            self.peaks[self.peaks.index(self.best)] = self.best = peak
 
     def settle(self) -> None:
         """Finish a search that may have stopped at a corner."""
@@ -148,23 +163,28 @@ class _Search:
             offset = offset / 2
         return centre + offset
 
-    def _units(self) -> Array | None:
-        """The sizes of the starting values, if every unbounded unknown was given one."""
-        plain = ~self.surface.transformed
-        given = self.surface.model.unknowns
-        named = np.zeros(self.surface.dim, dtype=bool)
-        for name, span in self.surface.slices.items():
-            named[span] = given[name].init is not None
-        if not (plain.any() and self.start[plain].all() and named[plain].any()):
+    @functools.cached_property
+    def sized(self) -> NDArray[np.bool_]:
+        """The coordinates whose size says something: neither logarithms nor scales."""
+        return ~(self.surface.transformed | self.scales)
+
+    @functools.cached_property
+    def scales(self) -> NDArray[np.bool_]:
+        return starts.coordinates_of(self.surface, "scale")
+
+    @functools.cached_property
+    def units(self) -> Array | None:
+        """The sizes of the starting values, if the user chose them and none is zero."""
+        if not (self.chosen and self.sized.any() and self.start[self.sized].all()):
             return None
-        return np.where(plain, np.abs(self.start), 3.0)
+        return np.where(self.sized, np.abs(self.start), 3.0)
 
     def _by_stages(self, point: Array) -> Array:
         """Fit the scales, which frees the search of the data's units; then all but the shapes.
 
         Until the location is about right, a shape would run off to infinity to explain the misfit.
         """
-        point = self._over(point, starts.coordinates_of(self.surface, "scale"))
+        point = self._over(point, self.scales)
         shapes = starts.coordinates_of(self.surface, "df", "dispersion")
         return self._over(point, ~shapes) if shapes.any() else point
 
@@ -216,23 +236,10 @@ class _Search:
         if best.status in _FAILED:
             return peak.status not in _FAILED or rise > rounding
         if peak.status in _REGULAR:
-            if best.status in _REGULAR and abs(rise) <= rounding:
-                return self._strays(peak) < self._strays(best) - 1e-3
             return rise > rounding
         if peak.status in _LEVEL and rise > 1e-4 + rounding:
             return best.status in _LEVEL or self._is_on_bound(peak)
         return False
-
-    def _strays(self, peak: Peak) -> float:
-        """The distance from the start. Of twin peaks, the nearest keeps the user's labelling."""
-        if self._units() is None:
-            return 0.0
-        plain = ~self.surface.transformed
-        found, start = peak.point[plain], self.start[plain]
-        return float(
-            np.sum(np.abs(found - start) / (np.abs(found) + np.abs(start)))
-            + np.sum(found * start < 0)
-        )
 
     def _is_on_bound(self, peak: Peak) -> bool:
         surface, moving = self.surface, np.abs(peak.drift) > 1e-3

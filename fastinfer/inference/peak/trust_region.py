@@ -85,8 +85,10 @@ class _Patience:
         self.idle, self.best_value, self.least_decrement = 0, -math.inf, math.inf
 
     def lasts(self, here: Quadratic) -> bool:
-        gains = here.value > self.best_value + 1e-12 or here.decrement < 0.9 * self.least_decrement
-        self.idle = 0 if gains and here.decrement > 1e-6 + 4 * here.resolution else self.idle + 1
+        rises = here.value > self.best_value + 1e-15 * (10 + abs(here.value))
+        closes = 1e-6 < here.decrement < 0.9 * self.least_decrement
+        moving = (rises or closes) and here.decrement > 4 * here.resolution
+        self.idle = 0 if moving else self.idle + 1
         self.best_value = max(self.best_value, here.value)
         self.least_decrement = min(self.least_decrement, here.decrement)
         return self.idle <= _IDLE_STEPS and here.value < 1e100
