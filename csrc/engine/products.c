@@ -82,7 +82,8 @@ FI_INLINE void add_term(vf64 sums[][ROW_VECTORS], tile_shape shape, const double
     }
     FI_UNROLL for (int r = 0; r < shape.height; r++) {
         const vf64 factor = vsplat(a[r][a_offset]);
-        FI_UNROLL for (int v = 0; v < shape.vectors; v++) sums[r][v] = vfma(factor, x[v], sums[r][v]);
+        FI_UNROLL for (int v = 0; v < shape.vectors; v++) sums[r][v] =
+            vfma(factor, x[v], sums[r][v]);
     }
 }
 
@@ -112,7 +113,8 @@ FI_INLINE void tile(const product *given, ptrdiff_t i, ptrdiff_t j, tile_shape s
     for (ptrdiff_t turns = p.depth / ways; turns; turns--) {
         FI_UNROLL for (int way = 0; way < ways; way++, offset += p.a_depth_stride, b += p.width)
             add_term(sums + way, shape, a, offset, b, last, &p);
-        __asm__("" : "+r"(offset), "+r"(b)); // Or GCC derives more counters than there are registers.
+        __asm__(""
+                : "+r"(offset), "+r"(b)); // Or GCC derives more counters than there are registers.
     }
     for (ptrdiff_t left = p.depth % ways; left; left--, offset += p.a_depth_stride, b += p.width)
         add_term(sums, shape, a, offset, b, last, &p);
@@ -123,15 +125,16 @@ FI_INLINE void tile(const product *given, ptrdiff_t i, ptrdiff_t j, tile_shape s
             FI_UNROLL for (int way = 1; way < ways; way++) sum += sums[way][v];
             const ptrdiff_t shift = v == vectors - 1 ? overlap : 0;
             if (r < used)
-                store_sum(&p, p.c + (i + r) * p.width + j + v * LANES64 - shift, sum, shift, shape.narrow);
+                store_sum(&p, p.c + (i + r) * p.width + j + v * LANES64 - shift, sum, shift,
+                          shape.narrow);
         }
     }
 }
 
 // Each shape is a function of its own, so that its loop has all the registers.
-#define DEFINE_TILE(name, ...) \
-    __attribute__((noinline)) static void name(const product *p, ptrdiff_t i, ptrdiff_t j) { \
-        tile(p, i, j, (tile_shape){__VA_ARGS__}); \
+#define DEFINE_TILE(name, ...)                                                                     \
+    __attribute__((noinline)) static void name(const product *p, ptrdiff_t i, ptrdiff_t j) {       \
+        tile(p, i, j, (tile_shape){__VA_ARGS__});                                                  \
     }
 DEFINE_TILE(row_0, 1, 1, 4, true)
 DEFINE_TILE(row_1, 1, 1, 4, false)
@@ -164,8 +167,9 @@ static void multiply_rows(const product *p, ptrdiff_t i, ptrdiff_t end) {
 // With `lower_only`, tiles above the diagonal are left as they are.
 static void multiply(const product *p, bool lower_only, const fi_lapack *lapack) {
     const bool by_rows = p->a_depth_stride == 1;
-    if (lapack && p->height > 1 && p->width >= BLAS_FROM && (by_rows ? p->depth : p->height) >= BLAS_FROM &&
-        p->depth > 0 && (p->height | p->depth | p->width) < INT_MAX) {
+    if (lapack && p->height > 1 && p->width >= BLAS_FROM &&
+        (by_rows ? p->depth : p->height) >= BLAS_FROM && p->depth > 0 &&
+        (p->height | p->depth | p->width) < INT_MAX) {
         int height = p->height, depth = p->depth, width = p->width;
         double one = 1, keep = p->accumulate;
         lapack->dgemm("N", by_rows ? "N" : "T", &width, &height, &depth, &one, p->b, &width, p->a,
@@ -180,7 +184,7 @@ static void multiply(const product *p, bool lower_only, const fi_lapack *lapack)
 HANDLER(matrix_times_matrix) {
     const ptrdiff_t *sizes = step->sizes;
     const product p = {OPERAND(0), OPERAND(1), OPERAND(2), sizes[0] * rows, sizes[1], sizes[2],
-                       sizes[1], 1, false};
+                       sizes[1],   1,          false};
     multiply(&p, false, step->machine->lapack);
     return step + 1;
 }
@@ -196,7 +200,8 @@ HANDLER(contract) {
     // A vector goes on the left, as the only row.
     const int left = n == 1 ? 2 : 1, right = 3 - left;
     const ptrdiff_t height = n == 1 ? 1 : m, width = n == 1 ? m : n;
-    const product p = {OPERAND(0), OPERAND(left), OPERAND(right), height, depth, width, 1, height, step->sizes[3]};
+    const product p = {OPERAND(0), OPERAND(left), OPERAND(right), height, depth, width,
+                       1,          height,        step->sizes[3]};
     multiply(&p, step->sizes[4], step->machine->lapack);
     return step + 1;
 }

@@ -27,6 +27,7 @@ class _Hold:
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self.holders = 0
+        self.kernels_use_blas = False
         self.limits: dict[bool, Any] = {}
 
     def enter(self) -> None:
@@ -59,3 +60,13 @@ def one_blas_thread() -> Iterator[None]:
         yield
     finally:
         _hold.leave()
+
+
+def note_use_by_kernels() -> None:
+    """From now on, a kernel that evaluates a model may call BLAS on large matrices."""
+    _hold.kernels_use_blas = True
+
+
+def around_kernels() -> contextlib.AbstractContextManager[None]:
+    """`one_blas_thread`, in a process whose kernels need it."""
+    return one_blas_thread() if _hold.kernels_use_blas else contextlib.nullcontext()

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
+from fastinfer._kernels import blas
 from fastinfer._kernels.control import Control
 from fastinfer.arguments import whole_number
 
@@ -61,9 +62,11 @@ def run(
     workers = min(thread_count(threads), count)
     control = Control()
     bar_wanted = progress is not None and progress.show
-    if seconds < (_WORTH_THREADS_SECONDS if workers > 1 else _UNNOTICED_SECONDS) and not bar_wanted:
-        return [task(index, control) for index in range(count)]
-    return _Crew(task, count, control).finish(workers, progress)
+    is_short = seconds < (_WORTH_THREADS_SECONDS if workers > 1 else _UNNOTICED_SECONDS)
+    with blas.around_kernels():
+        if is_short and not bar_wanted:
+            return [task(index, control) for index in range(count)]
+        return _Crew(task, count, control).finish(workers, progress)
 
 
 class _Crew(Generic[Result]):

@@ -67,7 +67,7 @@ def jacobian(output: Expr, x: Expr, seed: Expr | None = None) -> Expr:
 
 def hessian(output: Expr, x: Expr) -> Expr:
     """The second derivatives of a scalar with respect to a vector."""
-    (first,) = simplify(gradient(*simplify([output]), [x]))
+    (first,) = simplify(gradient(simplify([output])[0], [x]))
     return jacobian(first, x)
 
 
@@ -105,8 +105,10 @@ class _Forward:
         tangent: _Tangent | None
         if isinstance(op, ew.Elementwise):
             tangent = self._elementwise(node, op, moving)
-        elif (tangent := self._new_rows(node, moving)) is not None or (tangent := self._summed_rows(node, moving)) is not None:
-            pass
+        elif (rows := self._new_rows(node, moving)) is not None:
+            tangent = rows
+        elif (total := self._summed_rows(node, moving)) is not None:
+            tangent = total
         elif op is PLACE:
             windows = [(*node.params[1][position], range(self.columns)) for position in moving]
             parts = [self._dense(args[position]) for position in moving]
@@ -117,6 +119,7 @@ class _Forward:
             tangent = add_all([self._linear(node, position) for position in moving])
         else:
             self._by_transposing(node, [node], moving)
+            return
         if tangent is not None:
             self.tangents[node] = tangent
 

@@ -92,9 +92,14 @@ class Function:
         """Roughly how many seconds a call takes."""
         return self._plan.lowered.cost.seconds
 
+    @cached_property
+    def _is_brief(self) -> bool:
+        """Whether a call needs neither Ctrl-C answered nor BLAS held to one thread."""
+        return self.cost < _INTERRUPTIBLE_FROM_SECONDS and not self._plan.lowered.has_large_matrices
+
     def __call__(self, *arrays: Any) -> tuple[Array, ...]:
         machine = _taken(self._idle) or self._machine()
-        if self.cost < _INTERRUPTIBLE_FROM_SECONDS:
+        if self._is_brief:
             results = machine.run(arrays)
         else:
             (results,) = runner.run(lambda _, stop: machine.run(arrays, stop), 1, seconds=self.cost)
@@ -139,8 +144,8 @@ class Function:
 
     @property
     def _lanes(self) -> int:
-        """Vectors run across points unless long rows already fill them, or matrices must be factored."""
-        _, _, cost, workspace_size = self._plan.lowered
+        """Vectors run across points, unless long rows fill them or matrices must be factored."""
+        cost, workspace_size = self._plan.lowered.cost, self._plan.lowered.workspace_size
         pays = cost.shared_by_lanes > 0.25 * cost.seconds + cost.factorizing
         return _LANES if pays and workspace_size * _LANES <= _LARGEST_BATCH_WORKSPACE else 1
 

@@ -27,7 +27,8 @@ class PlanCache:
 
     def get(self, key: Hashable, make: Callable[[], Plan]) -> Plan:
         """The plan under `key`, made if need be; the least recently used ones are dropped."""
-        plan = self._plans[key] = self._plans.pop(key, None) or make()
+        known = self._plans.pop(key, None)
+        plan = self._plans[key] = known or make()
         for stale in list(self._plans)[:-_MOST_PLANS]:
             self._plans.pop(stale, None)
         return plan

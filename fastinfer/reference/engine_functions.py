@@ -67,7 +67,7 @@ def _incomplete(family: str, shapes: str, *args: float) -> float:
             else math.log1p(-getattr(special, opposite)(*args))
         )
 
-    # The trapezoid rule, after t = exp(s) or expit(s) and a double-exponential map of s's half-line.
+    # The trapezoid rule, after t = exp(s) or expit(s) and a double-exponential map of s.
     steps = np.arange(-5.0, 4.0, 1 / 512)
     distances = np.exp(np.pi / 2 * np.sinh(steps))
     log_widths = np.log(distances * np.pi / 2 * np.cosh(steps) / 512)

@@ -1,4 +1,4 @@
-"""Every operation against numpy itself, and its derivatives against differences of numpy's values."""
+"""Every operation against numpy itself, and its derivatives against finite differences."""
 
 import functools
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from fastinfer._kernels import engine
+from fastinfer._kernels import blas, engine
 from fastinfer.arguments import require_memory
 from fastinfer.expr.lowering import costs
 from fastinfer.expr.lowering.emission import emit
@@ -18,6 +18,7 @@ class Lowered(NamedTuple):
     data: list[Expr]
     cost: costs.Cost
     workspace_size: int
+    has_large_matrices: bool
 
 
 def lower(inputs: Sequence[Expr], outputs: Sequence[Expr]) -> Lowered:
@@ -28,5 +29,8 @@ def lower(inputs: Sequence[Expr], outputs: Sequence[Expr]) -> Lowered:
     instructions, size = memory.allocate(code)
     require_memory("Evaluating this expression", 8.0 * size)
     shapes = [x.shape for x in inputs], [output.shape for output in outputs]
-    program = engine.Program(instructions, size, *shapes, costs.uses_lapack(instructions))
-    return Lowered(program, memory.data(), costs.estimate(instructions), size)
+    if large := costs.has_large_matrices(instructions):
+        blas.note_use_by_kernels()
+    needs_lu = any(name in ("solve", "determinant") for name, _, _ in instructions)
+    program = engine.Program(instructions, size, *shapes, large or needs_lu)
+    return Lowered(program, memory.data(), costs.estimate(instructions), size, large)

@@ -1,4 +1,4 @@
-"""Rough costs of a program, to choose threads, lanes and libraries. No result depends on a clock."""
+"""Rough costs of a program, from which threads, lanes and libraries are chosen without a clock."""
 
 import math
 from collections.abc import Sequence
@@ -70,13 +70,10 @@ def _work(name: str, sizes: Sequence[int]) -> float:
     return sizes[0] * (400e-9 if is_series else _PER_ELEMENT.get(name, _CHEAP))
 
 
-def uses_lapack(instructions: Sequence[Instruction]) -> bool:
-    """Whether the program is worth importing scipy.linalg for, or cannot run without it."""
-    for name, _, sizes in instructions:
-        if name in ("product", "contract") and min(sizes[1:3]) >= BLAS_FROM:
-            return True
-        if name in ("solve", "determinant") or (
-            name in _FACTORIZATIONS and sizes[1] >= LAPACK_FROM
-        ):
-            return True
-    return False
+def has_large_matrices(instructions: Sequence[Instruction]) -> bool:
+    """Whether the program is worth importing scipy's BLAS and LAPACK for."""
+    return any(
+        (name in ("product", "contract") and min(sizes[1:3]) >= BLAS_FROM)
+        or (name in _FACTORIZATIONS and sizes[1] >= LAPACK_FROM)
+        for name, _, sizes in instructions
+    )

@@ -161,10 +161,10 @@ class Fusion:
                     Expr(SUM_LOG1P, logs.args, node.params, node.shape),
                 )
                 return self._apply(ew.add, node.shape, *parts)
-        if self._is_private(x, ew.multiply) and node.params == (0, 1):
-            if (pair := _row_scales(x)) is not None:
-                rows, scales = (self._new[arg] for arg in pair)
-                return Expr(CONTRACT, (_view(scales, x.shape[:1]), rows), (), node.shape)
+        over_scaled_rows = self._is_private(x, ew.multiply) and node.params == (0, 1)
+        if over_scaled_rows and (pair := _row_scales(x)) is not None:
+            rows, scales = (self._new[arg] for arg in pair)
+            return Expr(CONTRACT, (_view(scales, x.shape[:1]), rows), (), node.shape)
         factors = self._factors(x, x.shape)
         if factors is not None and all(factor.size == x.size for factor in factors):
             return Expr(DOT, tuple([_view(f, x.shape) for f in factors]), node.params, node.shape)

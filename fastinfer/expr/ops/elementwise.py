@@ -111,19 +111,19 @@ subtract = Elementwise("subtract", _one, lambda y, a, b: -1.0)
 multiply = Elementwise("multiply", lambda y, a, b: b, lambda y, a, b: a)
 strong_multiply = _StrongMultiply("strong_multiply", lambda y, a, b: b, lambda y, a, b: a)
 divide = Elementwise("divide", lambda y, a, b: reciprocal(b), lambda y, a, b: -y * reciprocal(b))
-reciprocal = Elementwise("reciprocal", lambda y, x: -square(y))
-square = Elementwise("square", lambda y, x: 2 * x)
+reciprocal: Elementwise = Elementwise("reciprocal", lambda y, x: -square(y))
+square: Elementwise = Elementwise("square", lambda y, x: 2 * x)
 sqrt = Elementwise("sqrt", lambda y, x: 0.5 / y)
 power = Elementwise("power", _power_partial, lambda y, a, b: strong_multiply(y, log(a)))
 absolute = Elementwise("absolute", lambda y, x: sign(x))
 
 exp = Elementwise("exp", lambda y, x: y)
 expm1 = Elementwise("expm1", lambda y, x: exp(x))
-log = Elementwise("log", lambda y, x: reciprocal(x))
+log: Elementwise = Elementwise("log", lambda y, x: reciprocal(x))
 log1p = Elementwise("log1p", lambda y, x: reciprocal(1 + x))
 log1mexp = Elementwise("log1mexp", lambda y, x: exp(x) / expm1(x))
 softplus = Elementwise("softplus", lambda y, x: expit(x), meaning=lambda x: np.logaddexp(0.0, x))
-expit = Elementwise(
+expit: Elementwise = Elementwise(
     "expit",
     lambda y, x: y * expit(-x),
     meaning=lambda x: _kernel("expit_from_decay", x, _kernel("decay", x)),
@@ -135,7 +135,7 @@ logaddexp = Elementwise(
 )
 
 sin = Elementwise("sin", lambda y, x: cos(x))
-cos = Elementwise("cos", lambda y, x: -sin(x))
+cos: Elementwise = Elementwise("cos", lambda y, x: -sin(x))
 tan = Elementwise("tan", lambda y, x: 1 + square(y))
 arcsin = Elementwise("arcsin", lambda y, x: 1 / sqrt((1 - x) * (1 + x)))
 arccos = Elementwise("arccos", lambda y, x: -1 / sqrt((1 - x) * (1 + x)))
@@ -146,7 +146,7 @@ arctan2 = Elementwise(
     lambda y, a, b: -a / (square(a) + square(b)),
 )
 sinh = Elementwise("sinh", lambda y, x: cosh(x))
-cosh = Elementwise("cosh", lambda y, x: sinh(x))
+cosh: Elementwise = Elementwise("cosh", lambda y, x: sinh(x))
 tanh = Elementwise("tanh", lambda y, x: 4 * expit(2 * x) * expit(-2 * x))
 arcsinh = Elementwise("arcsinh", lambda y, x: 1 / sqrt(square(x) + 1))
 arccosh = Elementwise("arccosh", lambda y, x: 1 / sqrt((x - 1) * (x + 1)))
@@ -159,9 +159,9 @@ ndtr = Elementwise("ndtr", lambda y, x: _normal_density(x))
 log_ndtr = Elementwise("log_ndtr", lambda y, x: _normal_hazard(x))
 ndtri = Elementwise("ndtri", lambda y, x: 1 / _normal_density(y))
 gammaln = Elementwise("gammaln", lambda y, x: polygamma(0.0, x))
-polygamma = Elementwise("polygamma", None, lambda y, order, x: polygamma(order + 1, x))
+polygamma: Elementwise = Elementwise("polygamma", None, lambda y, order, x: polygamma(order + 1, x))
 # exp(-|x|) I_n(x), the scaled modified Bessel function of whole order n.
-ive = Elementwise(
+ive: Elementwise = Elementwise(
     "ive", None, lambda y, n, x: 0.5 * (ive(absolute(n - 1), x) + ive(n + 1, x)) - sign(x) * y
 )
 
@@ -170,9 +170,9 @@ maximum = Selection("maximum", lambda y, a, b: b <= a, lambda y, a, b: a < b)
 minimum = Selection("minimum", lambda y, a, b: a <= b, lambda y, a, b: b < a)
 
 stop_gradient = Elementwise("stop_gradient", None, meaning=np.positive)
-sign, floor, ceil, rint, logical_not = (
-    Elementwise(name, None) for name in ("sign", "floor", "ceil", "rint", "logical_not")
-)
+sign: Elementwise = Elementwise("sign", None)
+logical_not: Elementwise = Elementwise("logical_not", None)
+floor, ceil, rint = (Elementwise(name, None) for name in ("floor", "ceil", "rint"))
 less, less_equal, equal, not_equal, logical_and, logical_or = (
     Elementwise(name, None, None)
     for name in ("less", "less_equal", "equal", "not_equal", "logical_and", "logical_or")

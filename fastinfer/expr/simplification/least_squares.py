@@ -6,7 +6,7 @@ effects u is handled by projecting D on each group: |s u + Pc|² + |Rc|², with 
 
 import functools
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -31,10 +31,10 @@ class Columns(NamedTuple):
 
 
 class Groups(NamedTuple):
-    """The term ``weights * effects[index]``."""
+    """The term ``weights * effects[members]``."""
 
     weights: Expr
-    index: Expr
+    members: Expr
     effects: Expr
 
 
@@ -82,7 +82,7 @@ def _times(matrix: Expr, columns: Sequence[Columns]) -> Expr:
 
 
 def _chunks(data: Sequence[Values]) -> Iterator[tuple[slice, Values]]:
-    """The weighted columns side by side, a few rows at a time so that they are never copied whole."""
+    """The weighted columns side by side, a few rows at a time and never copied whole."""
     for start in range(0, len(data[0]), _CHUNK_ROWS):
         rows = slice(start, start + _CHUNK_ROWS)
         pairs = zip(data[::2], data[1::2], strict=True)
@@ -91,11 +91,10 @@ def _chunks(data: Sequence[Values]) -> Iterator[tuple[slice, Values]]:
 
 
 def _running_factor(chunks: Iterator[Values]) -> Values:
-    factor = next(chunks)
-    factor = np.linalg.qr(factor, mode="r")
+    factors: list[Any] = []
     for chunk in chunks:
-        factor = np.linalg.qr(np.vstack([factor, chunk]), mode="r")
-    return factor
+        factors = [np.linalg.qr(np.vstack([*factors, chunk]), mode="r")]
+    return np.asarray(factors[0])
 
 
 def _factor(*data: Values) -> Values:

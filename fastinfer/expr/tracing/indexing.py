@@ -72,7 +72,7 @@ def _indexed(x: Expr, key: tuple[Any, ...]) -> Expr:
             arrays[len(shape)] = positions(as_expr(item), length, x)
             window.append(range(length))
         else:
-            start = int(_checked(np.asarray(item), length, x.describe) % length)
+            start = int(_checked(np.asarray(item), length, x) % length)
             window.append(range(start, start + 1))
             continue
         shape.append(len(window[-1]))
@@ -136,13 +136,12 @@ def _sliced(item: slice, length: int) -> range:
 
 def positions(index: Expr, length: int, indexed: Expr) -> Expr:
     """An index counted from the front. One that comes from data is checked now."""
-    if not index.varies:
-        if _checked(evaluate([index])[0], length, indexed.describe).min(initial=0) >= 0:
-            return index
+    if not index.varies and _checked(evaluate([index])[0], length, indexed).min(initial=0) >= 0:
+        return index
     return ew.where(index < 0, index + length, index)
 
 
-def _checked(index: Values, length: int, describe: Any) -> Values:
+def _checked(index: Values, length: int, indexed: Expr) -> Values:
     fits = (index >= -length) & (index < length)
     if index.dtype.kind == "f":
         fits &= index == np.floor(index)
@@ -150,7 +149,7 @@ def _checked(index: Values, length: int, describe: Any) -> Values:
         row = int(np.argmin(fits))
         raise PositionError(
             f"The index {index.flat[row]:g}{f' (at row {row})' if index.ndim else ''} is not a "
-            f"position in the {describe()}, whose axis has length {length}. Positions are whole "
+            f"position in the {indexed.describe()}, whose axis has length {length}. Positions are whole "
             "numbers that start at 0."
         )
     return index
