@@ -80,7 +80,7 @@ class _Crew(Generic[Result]):
         self.errors: list[BaseException] = []
 
     def finish(self, workers: int, progress: Progress | None) -> list[Result]:
-        bar = _Bar(progress)
+        bar = Bar(progress)
         started: list[threading.Event] = []
         try:
             for _ in range(workers):
@@ -115,7 +115,7 @@ class _Crew(Generic[Result]):
             done.set()
 
 
-class _Bar:
+class Bar:
     """A tqdm bar that is imported and drawn only once it is due."""
 
     def __init__(self, progress: Progress | None):

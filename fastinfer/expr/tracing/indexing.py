@@ -149,8 +149,8 @@ def _checked(index: Values, length: int, indexed: Expr) -> Values:
         row = int(np.argmin(fits))
         raise PositionError(
             f"The index {index.flat[row]:g}{f' (at row {row})' if index.ndim else ''} is not a "
-            f"position in the {indexed.describe()}, whose axis has length {length}. Positions are whole "
-            "numbers that start at 0."
+            f"position in the {indexed.describe()}, whose axis has length {length}. Positions "
+            "are whole numbers that start at 0."
         )
     return index
 
