@@ -16,11 +16,14 @@ _TRIALS = 4
 _CONFIRMATIONS = 192
 
 
-class Block(NamedTuple):
-    """Coordinates, and a mask of the quantities that depend on them."""
+class Split(NamedTuple):
+    """Independent blocks of coordinates, and how the quantities depend on them.
 
-    coordinates: list[int]
-    followed: NDArray[np.bool_]
+    Each quantity is a sum of a function of each block or, where `is_product`, a product.
+    """
+
+    blocks: list[list[int]]
+    is_product: NDArray[np.bool_]
 
 
 def frames_of(coordinates: Sequence[int], frames: Sequence[Frame]) -> list[Frame]:
@@ -48,69 +51,76 @@ def _moved(target: Target, base: Array, points: Array, masks: NDArray[np.bool_])
     return target.values(mixed.reshape(len(base), -1)).reshape(-1, len(masks), points.shape[1])
 
 
-def _differ(one: Array, other: Array, size: Array, tolerance: float) -> NDArray[np.bool_]:
+def _differ(one: Array, other: Array, size: Array, tolerance: Array | float) -> NDArray[np.bool_]:
     return np.asarray(abs(one - other) > tolerance + 1e-14 * size)
 
 
-def _linked(target: Target, base: Array, points: Array, tolerance: float) -> tuple[Array, Array]:
+def _linked(
+    target: Target, base: Array, points: Array, tolerance: float
+) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
     """Return which pairs of coordinates interact, and which coordinates each quantity uses."""
     dim = len(base)
-    single = np.eye(dim, dtype=bool)
+    links = np.eye(dim, dtype=bool)
     rows, columns = np.triu_indices(dim, 1)
-    masks = np.vstack([np.zeros(dim, bool), single, single[rows] | single[columns]])
+    masks = np.vstack([np.zeros(dim, bool), links, links[rows] | links[columns]])
     values = _moved(target, base, points, masks)
     centre, alone, paired = values[0, :1], values[0, 1 : dim + 1], values[0, dim + 1 :]
     additive = alone[rows] + alone[columns] - centre
-    links = np.eye(dim)
     links[rows, columns] = _differ(paired, additive, abs(paired) + abs(centre), tolerance).any(1)
-    quantities = values[1:, 1 : dim + 1]
-    uses = _differ(quantities, values[1:, :1], abs(quantities), 0).any(axis=2).astype(float)
-    return links + links.T, uses
+    return links | links.T, (values[1:, 1 : dim + 1] != values[1:, :1]).any(axis=2)
 
 
-def _confirmed(
-    target: Target, base: Array, points: Array, blocks: list[Block], tolerance: float
-) -> bool:
-    """Whether the blocks add up to the whole at every point, in the far tails too."""
+def _connected(links: NDArray[np.bool_]) -> list[list[int]]:
+    for _ in range(len(links).bit_length()):
+        links = links @ links
+    leaders = links.argmax(axis=1)
+    return [np.flatnonzero(leaders == leader).tolist() for leader in sorted(set(leaders.tolist()))]
+
+
+def _forms(
+    target: Target, base: Array, points: Array, blocks: list[list[int]], tolerance: float
+) -> tuple[NDArray[np.bool_], NDArray[np.bool_]] | None:
+    """Return which quantities are sums over the blocks and which products.
+
+    Returns None unless the log density is such a sum at every point, in the far tails too.
+    """
     masks = np.zeros((len(blocks) + 2, len(base)), dtype=bool)
     for mask, block in zip(masks, blocks, strict=False):
-        mask[block.coordinates] = True
+        mask[block] = True
     masks[-1] = True
     values = _moved(target, base, points, masks)
-    heights = np.where(values[0] < np.inf, values[0], -np.inf)
-    whole, centre = heights[-1], heights[-2]
-    additive = centre + (heights[:-2] - centre).sum(axis=0)
-    matters = np.maximum(whole, additive) > centre - 200
-    size = len(blocks) * abs(centre) + 200
-    if _differ(whole, additive, size, tolerance)[matters].any():
-        return False
-    for index, block in enumerate(blocks):
-        alone, joint = values[1:, index][block.followed], values[1:, -1][block.followed]
-        if _differ(alone, joint, abs(alone), 0)[:, matters].any():
-            return False
-    return True
+    values[0] = np.where(values[0] < np.inf, values[0], -np.inf)
+    parts, centre, whole = values[:, :-2], values[:, -2:-1], values[:, -1]
+    sums = centre[:, 0] + (parts - centre).sum(axis=1)
+    fall = np.maximum(centre[0, 0] - np.maximum(whole[0], sums[0]), 0)
+    allowed = tolerance * np.exp(fall / 4)  # Where there is little mass, a misfit matters less.
+    sizes = abs(parts).sum(axis=1) + len(blocks) * abs(centre[:, 0])
+    if (_differ(whole[0], sums[0], abs(centre[0, 0]) * len(blocks), allowed) & (fall < 200)).any():
+        return None
+    products = centre[:, 0] * (parts / centre).prod(axis=1)
+    is_sum = abs(whole - sums) <= 1e-14 * sizes + allowed * abs(parts - centre).sum(axis=1)
+    is_product = abs(whole - products) <= allowed * abs(whole)
+    ignored = ~(fall < 200) | ~np.isfinite(sizes)
+    return (is_sum | ignored)[1:].all(axis=1), (is_product | ignored)[1:].all(axis=1)
 
 
-def independent_blocks(target: Target, frames: Sequence[Frame], rtol: float) -> list[Block]:
-    """Split the coordinates as finely as leaves the log density a sum over blocks.
+def split(target: Target, frames: Sequence[Frame], rtol: float) -> Split | None:
+    """Split the coordinates as finely as leaves the log density a sum over blocks, if at all.
 
-    Coordinates that one quantity uses stay together. A quantity that uses none joins the first.
+    The blocks of a quantity that is neither a sum nor a product over them stay together.
     """
     base, rng = frames[0].centre, np.random.default_rng(0)
-    dim, tolerance = len(base), min(rtol / 100, 1e-9)
-    whole = [Block(list(range(dim)), np.ones(target.function.width - 1, dtype=bool))]
+    tolerance = min(rtol / 100, 1e-9)
     links, uses = _linked(target, base, scatter(frames, np.ones(_TRIALS), rng), tolerance)
-    reach = links + uses.T @ uses > 0
-    for _ in range(dim.bit_length()):
-        reach = reach @ reach
-    leaders = reach.argmax(axis=1)
-    owners = leaders[uses.argmax(axis=1)]
-    blocks = [
-        Block(np.flatnonzero(leaders == leader).tolist(), owners == leader)
-        for leader in sorted(set(leaders.tolist()))
-    ]
-    if len(blocks) == 1:
-        return whole
     spreads = np.concatenate([np.linspace(1, 4, _CONFIRMATIONS), np.geomspace(4, 1e4, 32)])
     points = scatter(frames, spreads, rng)
-    return blocks if _confirmed(target, base, points, blocks, tolerance) else whole
+    for _ in range(2):
+        blocks = _connected(links)
+        if len(blocks) == 1 or not (forms := _forms(target, base, points, blocks, tolerance)):
+            return None
+        is_sum, is_product = forms
+        if (is_sum | is_product).all():
+            return Split(blocks, ~is_sum)
+        tangled = uses[~(is_sum | is_product)]
+        links |= tangled.T @ tangled
+    return None

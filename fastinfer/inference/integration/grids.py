@@ -156,6 +156,15 @@ class _Refinement:
         self.best = estimate
         return True
 
+    def is_hopeless(self, next_size: float) -> bool:
+        """Whether costly grids converge so slowly that the rest of the allowance would not do."""
+        if len(self.differences) < 4 or next_size * self.problem.target.cost < 0.3:
+            return False
+        recent, earlier = max(self.differences[-2:]), max(self.differences[-4:-2])
+        levels = math.log(self.left / self.size) / math.log(next_size / self.size)
+        rate = min(recent / max(earlier, 1e-300), 1)  # Over two levels; allow that much in each.
+        return bool(self.differences[-1] * rate**levels > self.problem.rtol / 3)
+
 
 def error_after(differences: Sequence[float]) -> float:
     """Bound the last grid's error by the one before's, with a margin if they converge slowly.
@@ -213,7 +222,7 @@ def double_exponential(problem: Problem, allowance: int) -> Estimate | None:
         problem.rescale(estimate)
         ratios = _refinement_ratios(refinement.differences, _roughness(masses, total), problem.rtol)
         spacings, expected = spacings / ratios, refinement.size * float(ratios.prod())
-        if expected > refinement.left or spacings.min() < 1e-4:
+        if expected > refinement.left or spacings.min() < 1e-4 or refinement.is_hopeless(expected):
             return estimate
         # Early grids only guide the later ones, so they need not be summed to the full tolerance.
         last = refinement.differences[-1] if refinement.differences else 0.01

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastinfer.arguments import Array, choice
 from fastinfer.errors import InferenceError, LimitError
-from fastinfer.inference.integration import cubature, grids, quasi_random, warp
-from fastinfer.inference.integration.blocks import Block, frames_of, independent_blocks
+from fastinfer.inference.integration import alignment, cubature, grids, quasi_random, warp
+from fastinfer.inference.integration.blocks import Split, frames_of, split
 from fastinfer.inference.integration.frames import Frame
 from fastinfer.inference.integration.problem import Estimate, Problem
 from fastinfer.inference.integration.target import Source, Target, as_target
@@ -37,7 +37,12 @@ _BUDGET_SECONDS = 20.0
 # A density that has fallen less than this, seven sds out, is too far from normal for Gauss-Hermite.
 _NORMAL_ENOUGH = 9.0
 # Past these many nodes, by rank, the trouble is likely local and adaptive cubature does better.
-_TRAPEZOID_NODES = {1: 3_000, 2: 1_500_000, 3: 40_000_000}
+_TRAPEZOID_NODES = {2: 1_500_000, 3: 40_000_000}
+# Up to these many, a grid is quicker than the search for a better change of variables.
+_QUICK_NODES = {1: 3_000, 2: 50_000, 3: 400_000}
+_LEAST_FOR_RESHAPING = 500
+# Rounding leaves a line parallel to an oblique tail only so far, in sds.
+_OBLIQUE_REACH = 1e12
 
 
 @dataclass(frozen=True)
@@ -113,7 +118,7 @@ def integrate(
     require_rank(rule, frames[0].rank)
     problem = Problem(target, frames, rtol, default_budget(target) if budget is None else budget)
     if rule == "auto":
-        estimate = _split_or_solve(problem)
+        estimate = _best(problem, _attempts(problem))
     else:
         problem.drop_divergent_moments()
         estimate = _SINGLE_RULES[rule](problem, problem.left)
@@ -133,42 +138,42 @@ def integrate(
     )
 
 
-def _split_or_solve(problem: Problem) -> Estimate | None:
-    # With few unknowns, one try of Gauss-Hermite costs less than looking for blocks.
-    early = problem.rank <= 3
-    first = _try_gauss_hermite(problem) if early else None
-    if problem.is_settled(first):
-        return first
-    frames = [piece.frame for piece in problem.pieces]
-    if 1 < problem.rank == len(frames[0].centre):
-        blocks = independent_blocks(problem.target, frames, problem.rtol)
-        if len(blocks) > 1:
-            return _product(problem, frames, blocks)
-    return _solve(problem, first if early else _try_gauss_hermite(problem))
-
-
-def _try_gauss_hermite(problem: Problem) -> Estimate | None:
-    if problem.rank > grids.MAX_RANK or problem.least_fall < _NORMAL_ENOUGH:
+def _best(problem: Problem, attempts: Iterable[Estimate | None]) -> Estimate | None:
+    """Return the first estimate that settles, or else the one of least error."""
+    tried = []
+    for estimate in attempts:
+        if problem.is_settled(estimate):
+            return estimate
+        if estimate is not None and math.isfinite(estimate.log_integral):
+            tried.append(estimate)
+    # Gauss-Hermite sees no far tail, so once it has failed its error says little.
+    tried = [each for each in tried if each.rule != "gauss_hermite"] or tried
+    if not tried:
         return None
-    return grids.gauss_hermite(problem, problem.left // 3)
+    best = min(tried, key=lambda estimate: estimate.error)
+    # Rules that differ by more than their errors allow cannot both be right.
+    best.error = max(best.error, *(problem.distance(best, each) - each.error for each in tried))
+    return best
 
 
-def _straightened_rules(problem: Problem) -> Iterator[Estimate | None]:
-    if not 3 <= problem.rank <= grids.MAX_RANK or len(problem.pieces) > 1:
+def _attempts(problem: Problem) -> Iterator[Estimate | None]:
+    """Yield estimates in the order of their usual cost."""
+    rank, is_whole = problem.rank, problem.rank == len(problem.pieces[0].frame.centre)
+    if rank <= 3:  # One try costs less than looking for blocks.
+        yield _try_gauss_hermite(problem)
+    if rank > 1 and is_whole and (found := split(problem.target, problem.frames, problem.rtol)):
+        yield _product(problem, found)
         return
-    if found := warp.straightened(problem.target, problem.pieces[0].frame):
-        own = Problem(found[0], [found[1]], problem.rtol, problem.left // 2, problem.orders)
-        estimate = _try_gauss_hermite(own)
-        if not own.is_settled(estimate) and own.rank <= cubature.MAX_RANK:
-            estimate = grids.double_exponential(own, own.left)
-        problem.evaluations += own.evaluations
-        yield estimate
-
-
-def _later_rules(problem: Problem) -> Iterator[Estimate | None]:
-    rank = problem.rank
-    if rank <= 3:
+    if rank > 3:
+        yield _try_gauss_hermite(problem)
+    problem.drop_divergent_moments()
+    if rank in _QUICK_NODES:
+        yield grids.double_exponential(problem, min(_QUICK_NODES[rank], problem.left // 2))
+    if 1 < rank <= grids.MAX_RANK and len(problem.pieces) == 1:
+        yield from _reshaped_attempts(problem)
+    if rank in _TRAPEZOID_NODES:
         yield grids.double_exponential(problem, min(_TRAPEZOID_NODES[rank], problem.left // 2))
+    if rank <= 3:
         yield cubature.adaptive_cubature(problem, problem.left)
         return
     if rank <= cubature.MAX_RANK:
@@ -177,44 +182,72 @@ def _later_rules(problem: Problem) -> Iterator[Estimate | None]:
     yield quasi_random.sobol(problem, problem.budget // (10 if rank <= cubature.MAX_RANK else 3))
 
 
-def _solve(problem: Problem, best: Estimate | None) -> Estimate | None:
-    """Return the first estimate that settles, or else the one of least error."""
-    if problem.is_settled(best):
-        return best
-    problem.drop_divergent_moments()
-    tried = []
-    for estimate in itertools.chain(_straightened_rules(problem), _later_rules(problem)):
-        if problem.is_settled(estimate):
-            return estimate
-        if estimate is not None and math.isfinite(estimate.log_integral):
-            tried.append(estimate)
-    if not tried:
-        return best
-    best = min(tried, key=lambda estimate: estimate.error)
-    # Rules that differ by more than their errors allow cannot both be right.
-    best.error = max(best.error, *(problem.distance(best, each) - each.error for each in tried))
-    return best
+def _try_gauss_hermite(problem: Problem) -> Estimate | None:
+    if problem.rank > grids.MAX_RANK or problem.least_fall < _NORMAL_ENOUGH:
+        return None
+    return grids.gauss_hermite(problem, problem.left // 3)
 
 
-def _product(whole: Problem, frames: list[Frame], blocks: list[Block]) -> Estimate | None:
-    """Integrate each block with the others held at the first peak, and multiply."""
-    height, count = whole.pieces[0].height, len(whole.offsets)
-    product = Estimate("", height, np.empty(count), np.empty(count), 0.0)
-    rules: list[str] = []
-    rtol = whole.rtol / len(blocks)
-    for block in sorted(blocks, key=lambda block: len(block.coordinates)):
-        own_frames = frames_of(block.coordinates, frames)
-        budget = whole.left if len(rules) == len(blocks) - 1 else whole.left // 2
-        problem = Problem(whole.target, own_frames, rtol, budget, 2 * block.followed)
-        estimate = _solve(problem, _try_gauss_hermite(problem))
+def _reshaped_attempts(problem: Problem) -> Iterator[Estimate | None]:
+    """Yield estimates after a change of variables that brings the density nearer to a product."""
+    target, frame, rank = problem.target, problem.pieces[0].frame, problem.rank
+    if problem.left < _LEAST_FOR_RESHAPING * rank**4:
+        return
+    if oblique := alignment.aligned(target, frame):
+        unit = Frame(np.zeros(rank), np.eye(rank))
+        found = target.warped(oblique, np.zeros((3, rank))), unit
+    elif straight := warp.straightened(target, frame):
+        found = straight
+    else:
+        return
+    own = Problem(found[0], [found[1]], problem.rtol, problem.left // 2, problem.orders)
+    if oblique and (parts := split(own.target, own.frames, own.rtol)):
+        estimate = _product(own, parts, is_oblique=True)
+    else:
+        estimate = _try_gauss_hermite(own)
+        if not own.is_settled(estimate) and rank <= cubature.MAX_RANK:
+            estimate = grids.double_exponential(own, own.left)
+    problem.evaluations += own.evaluations
+    yield estimate
+
+
+def _product(whole: Problem, parts: Split, *, is_oblique: bool = False) -> Estimate | None:
+    """Integrate each block with the others held at the first peak, and combine the results."""
+    frames, count = whole.frames, len(parts.blocks)
+    estimates = []
+    for index, block in enumerate(sorted(parts.blocks, key=len)):
+        budget = whole.left if index == count - 1 else whole.left // 2
+        own_frames = frames_of(block, frames)
+        problem = Problem(whole.target, own_frames, whole.rtol / count, budget, whole.orders)
+        lost = problem.drop_divergent_moments(_OBLIQUE_REACH) if is_oblique else 0.0
+        estimate = _best(problem, _attempts(problem))
         whole.evaluations += problem.evaluations
         if estimate is None:
             return None
-        product.log_integral += estimate.log_integral - height
-        product.mean[block.followed] = estimate.mean[block.followed]
-        product.sd[block.followed] = estimate.sd[block.followed]
-        product.error += estimate.error
-        product.improper |= estimate.improper
-        rules.append(estimate.rule)
-    product.rule = " x ".join(dict.fromkeys(rules))
-    return product
+        estimate.error += lost
+        estimates.append(estimate)
+    at_centre = whole.target.values(frames[0].centre[:, None])[:, 0]
+    return _combined(estimates, at_centre[0], at_centre[1:], parts.is_product)
+
+
+def _combined(
+    estimates: list[Estimate], height: float, origin: Array, is_product: NDArray[np.bool_]
+) -> Estimate:
+    """Join independent blocks, given the log density and the quantities at their common point."""
+    mean, variance = estimates[0].mean, estimates[0].sd ** 2
+    for each in estimates[1:]:
+        gain, spread = each.mean / origin, (each.sd / origin) ** 2
+        scaled = variance * (gain**2 + spread) + mean**2 * spread
+        is_infinite = np.isinf(variance) | np.isinf(each.sd)
+        variance = np.where(
+            is_infinite, np.inf, np.where(is_product, scaled, variance + each.sd**2)
+        )
+        mean = np.where(is_product, mean * gain, mean + (each.mean - origin))
+    return Estimate(
+        " x ".join(dict.fromkeys(each.rule for each in estimates)),
+        height + sum(each.log_integral - height for each in estimates),
+        mean,
+        np.sqrt(variance),
+        sum(each.error for each in estimates),
+        any(each.improper for each in estimates),
+    )

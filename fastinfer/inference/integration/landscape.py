@@ -190,12 +190,19 @@ class _Explorer:
             return
         frame, home = self.frame_of(peak), self.land.frames[0]
         if not (peak.converged or self.is_summit(frame)):
-            if not self.is_known(peak.point, 10) and peak.value > self.top - 10:
+            if not self.is_known(peak.point, 10) and self.stays_high(peak):
                 self.note_improper(peak.point - home.centre)
         elif len(self.land.frames) < MAX_PEAKS:
             self.add(peak, frame)
         else:
             self.land.reasons.append(f"the density has more than {MAX_PEAKS} peaks")
+
+    def stays_high(self, peak: Peak) -> bool:
+        """Whether a search that found no top is on a ridge, and not just slow on its way home."""
+        home, is_level = self.land.frames[0], peak.status in ("diverging", "flat", "unbounded")
+        if peak.value < self.top + (-10 if is_level else 1):
+            return False
+        return math.hypot(*self.climb(home, home.whitened(peak.point[None]))[0][0]) > 10
 
     def is_summit(self, frame: Frame) -> bool:
         """Whether climbs from all sides return to a point, as to a kink and not to a ridge."""

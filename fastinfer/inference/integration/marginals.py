@@ -8,7 +8,7 @@ import numpy as np
 
 from fastinfer.arguments import Array
 from fastinfer.inference.integration import grids
-from fastinfer.inference.integration.blocks import frames_of, independent_blocks, scatter
+from fastinfer.inference.integration.blocks import frames_of, scatter, split
 from fastinfer.inference.integration.frames import Frame
 from fastinfer.inference.integration.grids import Axis, Grid, Sweep
 from fastinfer.inference.integration.integral import default_budget
@@ -45,7 +45,8 @@ class Slicer:
         self.target, self.frames, self.is_near_normal = target, frames, is_near_normal
         self.tolerance = max(rtol, _LEAST_TOLERANCE)
         with np.errstate(all="ignore"):
-            self.blocks = [block.coordinates for block in independent_blocks(target, frames, rtol)]
+            found = split(target, frames, rtol)
+        self.blocks = found.blocks if found else [list(range(frames[0].rank))]
         self._probes = scatter(frames, np.linspace(0.5, 4, 256), np.random.default_rng(0)).T
 
     @np.errstate(all="ignore")

@@ -119,6 +119,11 @@ class Problem:
         self.rounding = 4 * _EPSILON * (abs(main.height) + 50)
 
     @property
+    def frames(self) -> list[Frame]:
+        """The pieces' frames."""
+        return [piece.frame for piece in self.pieces]
+
+    @property
     def left(self) -> int:
         """How many evaluations the budget still allows."""
         return self.budget - self.evaluations
@@ -181,20 +186,25 @@ class Problem:
         largest = float(abs(self.gaps(one, other)).max())
         return math.inf if math.isnan(largest) else largest
 
-    def drop_divergent_moments(self) -> None:
+    def drop_divergent_moments(self, reach: float = 1e80) -> float:
         """Stop following moments that power-law tails show not to exist.
 
-        A rule would find that out too, but only by visiting the whole of its reach.
+        A rule would find that out too, but only by visiting the whole of its reach. Returns about
+        how much of any other moment lies beyond `reach`.
         """
-        direction = np.cos(np.arange(1, self.rank + 1))
-        z = np.outer(direction, [1e20, -1e20, 1e40, -1e40])
+        inner, outer = reach**0.25, reach**0.5
+        z = np.outer(np.cos(np.arange(self.rank)), [inner, -inner, outer, -outer])
         values = self.target.values(self.pieces[0].frame.points(z))
-        growth = np.log(abs(values[1:, 2:] / values[1:, :2]))
-        mass_growth = values[0, 2:] - values[0, :2] + self.rank * math.log(1e20)
+        growth = np.log(
+            abs((values[1:, 2:] - self.offsets[:, None]) / (values[1:, :2] - self.offsets[:, None]))
+        )
+        mass_growth = values[0, 2:] - values[0, :2] + self.rank * math.log(inner)
+        has_mass = (values[0, :2] - self.shift > -1e4) & (growth > 0.1)
         for order in (2, 1):
-            total = mass_growth + order * growth
-            diverges = ((total > -1e-6) & (values[0, :2] - self.shift > -1e4)).any(axis=1)
+            diverges = ((mass_growth + order * growth > -0.02) & has_mass).any(axis=1)
             self.orders = np.where(diverges, np.minimum(self.orders, order - 1), self.orders)
+        remaining = mass_growth + self.orders[:, None] * growth
+        return math.exp(4 * np.max(remaining, where=has_mass & (remaining < 0), initial=-np.inf))
 
     def _spreads(self, estimate: Estimate) -> Array:
         return self._usable_spread(estimate.sd, estimate.mean, 1 / self.scales)

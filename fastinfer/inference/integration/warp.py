@@ -7,13 +7,9 @@ a poor fit costs only time.
 
 from __future__ import annotations
 
-import math
-from functools import cache
-
 import numpy as np
 
-from fastinfer.arguments import Array
-from fastinfer.inference.integration import tails
+from fastinfer.inference.integration.alignment import interactions
 from fastinfer.inference.integration.frames import Frame
 from fastinfer.inference.integration.target import Target
 
@@ -56,19 +52,8 @@ def _recentred(target: Target, rank: int) -> Frame:
     return Frame(place * axis, np.diag(1 + (width - 1) * axis))
 
 
-@cache
-def _trial_points(rank: int) -> Array:
-    return tails.directions(256, rank).T * np.linspace(0.5, 1.8, 256) * math.sqrt(rank)
-
-
 def _misfit(target: Target, frame: Frame) -> float:
-    """Return how much the log density departs from a sum of a function of each coordinate."""
-    z = _trial_points(frame.rank)
-    alone = np.eye(frame.rank)[:, :, None] * z[:, None]
-    points = np.hstack([np.zeros((frame.rank, 1)), z, alone.reshape(frame.rank, -1)])
-    heights = target.heights(frame.points(points))
-    joint, *parts = (heights[1:] - heights[0]).reshape(frame.rank + 1, -1)
-    return float(np.fmin(abs(joint - sum(parts)), 5).mean())
+    return float(np.fmin(abs(interactions(target, frame.centre, frame.factor[None])), 3).mean())
 
 
 def straightened(target: Target, frame: Frame) -> tuple[Target, Frame] | None:
