@@ -18,6 +18,7 @@ _TRIES = 3
 _MOST_STEPS = 40
 _DAMPINGS = np.array([1e-14, 1e-10, 1e-7, 1e-4, 1e-2, 0.1, 1.0, 10.0])
 _ALIGNED = 1e-9
+_NEARLY = 1e-4
 
 
 @cache
@@ -45,13 +46,11 @@ def aligned(target: Target, frame: Frame) -> Frame | None:
     # Measured from beside the peak: from a kink itself, the misfit would have a kink at its zero.
     for aside in tails.directions(_TRIES, frame.rank):
         factor, sizes = _sheared(target, frame.centre + 0.6 * factor @ aside, factor)
-        if sizes[-1] < _ALIGNED:
-            # What is left of a zero would give a coordinate the heavy tail of an axis it lacks.
-            is_zero = abs(factor) < _ALIGNED * abs(factor).max(axis=1, keepdims=True)
-            return Frame(frame.centre, np.where(is_zero, 0, factor))
-        if not sizes[-1] < 0.2 * sizes[0]:
+        if not _ALIGNED <= sizes[-1] < 0.2 * sizes[0]:
             break
-    return None
+    # What is left of a zero would give a coordinate the heavy tail of an axis that it lacks.
+    is_zero = abs(factor) < _ALIGNED * abs(factor).max(axis=1, keepdims=True)
+    return Frame(frame.centre, np.where(is_zero, 0, factor)) if sizes[-1] < _NEARLY else None
 
 
 def _sheared(target: Target, centre: Array, factor: Array) -> tuple[Array, list[float]]:

@@ -32,8 +32,8 @@ def standardised_errors(post, truth):
 )
 def test_known_integrals_lie_within_the_stated_errors(family, dim):
     truth = getattr(known_integrals, family)(np.random.default_rng(1), dim)
-    post = fi.importance(truth.model, 10_000, rng=0)
-    assert post.ess > 4000
+    post = fi.importance(truth.model, 20_000, rng=0)
+    assert post.ess > 8000
     assert np.abs(np.hstack(standardised_errors(post, truth))).max() < 4
 
 

@@ -154,7 +154,7 @@ def test_fifteen_unknowns_by_quasi_monte_carlo():
 
 
 def test_an_unmet_tolerance_fails_the_check():
-    truth = known_integrals.funnel(np.random.default_rng(0), 3)
+    truth = known_integrals.student(np.random.default_rng(0), 4)
     with pytest.warns(fi.InferenceWarning, match="above rtol"):
         post = fi.quadrature(truth.model, max_evaluations=200_000)
     assert known_integrals.true_error(post, truth) <= post.check.error
