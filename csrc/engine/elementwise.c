@@ -34,6 +34,10 @@ FI_INLINE const fi_step *map_costly(const fi_step *step, ptrdiff_t start, ptrdif
     double *out = OPERAND(0);
     const double *a = OPERAND(1), *b = arity > 1 ? OPERAND(2) : a;
     const ptrdiff_t count = step->sizes[0] * rows, scalars = arity > 1 ? step->sizes[1] : 0;
+    if (count == 1) {
+        *out = f(vsplat(*a), vsplat(*b), vsplat(*a))[0];
+        return step + 1;
+    }
     ptrdiff_t i = 0;
     for (; i + LANES64 <= count; i += LANES64) {
         const vf64 x = scalars & 1 ? vsplat(*a) : vload(a + i);

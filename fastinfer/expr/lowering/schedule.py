@@ -39,7 +39,8 @@ class Schedule:
 
     def __init__(self, outputs: Sequence[Expr], given: set[Expr], *, in_blocks: bool):
         self.given = given
-        order = walk(outputs, lambda node: () if node in given else node.args)
+        # A gradient before its value: a sampler's next step waits only on the gradient.
+        order = walk(reversed(outputs), lambda node: () if node in given else node.args)
         self.nodes = [node for node in order if node not in given and node.op is not RESHAPE]
         self.roles = _roles(self.nodes) if in_blocks else {}
         self.stored = set(map(self.source, outputs))  # Needed whole, even if made in a loop.
