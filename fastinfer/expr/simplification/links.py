@@ -74,16 +74,8 @@ def _add(node: Expr) -> Expr | None:
 
 
 def _reciprocal(node: Expr) -> Expr | None:
-    if node.size == 1 and node.args[0].op is ew.exp:
-        return ew.exp(-node.args[0].args[0])
     rest = _after_one(node.args[0])
     return ew.expit(-rest.args[0]) if rest is not None and rest.op is ew.exp else None
-
-
-def _square(node: Expr) -> Expr | None:
-    """A scale's powers, as exponentials, have shorter derivatives. On rows they would cost more."""
-    (x,) = node.args
-    return ew.exp(2 * x.args[0]) if node.size == 1 and x.op is ew.exp else None
 
 
 def _multiply(node: Expr) -> Expr | None:
@@ -100,6 +92,5 @@ RULES: dict[Op, Callable[[Expr], Expr | None]] = {
     ew.log1p: _log1p,
     ew.add: _add,
     ew.reciprocal: _reciprocal,
-    ew.square: _square,
     ew.multiply: _multiply,
 }
