@@ -137,35 +137,49 @@ def _pandas_factors(column: Any) -> Factors:
     if hasattr(array, "categories"):
         return Factors(array.codes, array.categories.tolist(), True)
     codes, values = array.factorize()
-    return Factors(codes, values.tolist(), False)
+    is_single = values.dtype == "float32"  # Widening 0.1 would give it other digits.
+    return Factors(codes, list(np.asarray(values)) if is_single else values.tolist(), False)
 
 
 def _narwhals_factors(column: Any) -> Factors:
     import narwhals.stable.v2 as nw
 
-    native, dtype = column.to_native(), column.dtype
-    is_ordered = dtype == nw.Enum or (
-        dtype == nw.Categorical and not hasattr(native, "to_physical")
-    )
-    if dtype == nw.Enum and hasattr(native, "to_physical"):
-        codes = native.to_physical().cast(int).fill_null(EMPTY).to_numpy()
-        return Factors(codes, list(dtype.categories), True)
-    if dtype.is_numeric() and not column.null_count():
-        return _plain_factors(column.to_numpy())
+    dtype = column.dtype
+    if dtype.is_integer() or dtype.is_float():
+        numbers = column.to_numpy()
+        # An empty cell turns integers into floats, which would merge very large ones.
+        if numbers.dtype.kind != "f" or not (abs(numbers) >= 2**53).any():
+            return _plain_factors(numbers)
     if dtype not in (nw.String, nw.Categorical, nw.Enum):
         return _plain_factors(column.to_list())
-    text = column.cast(nw.String)
-    values = (column.cat.get_categories() if is_ordered else text.drop_nulls().unique()).to_list()
-    values = list(dict.fromkeys(map(str, values)))
-    old = ["", *(value for value in values if value)]
-    new = [EMPTY, *(code for code, value in enumerate(values) if value)]
-    codes = text.fill_null("").replace_strict(old, new, return_dtype=nw.Int32).to_numpy()
-    return Factors(codes, values, is_ordered)
+    if column.implementation.is_polars():
+        return _polars_factors(column.to_native())
+    text, is_ordered = column.cast(nw.String).fill_null(""), dtype != nw.String
+    labels = (column.cat.get_categories() if is_ordered else text.unique()).cast(nw.String)
+    values = list(dict.fromkeys([*labels.to_list(), ""]))
+    codes = text.replace_strict(values, list(range(len(values))), return_dtype=nw.Int32)
+    return Factors(codes.to_numpy(), values, is_ordered)
+
+
+def _polars_factors(column: Any) -> Factors:
+    """Only an Enum has an order of its own; a Categorical's depends on the whole process."""
+    polars = sys.modules["polars"]
+    is_ordered = isinstance(column.dtype, polars.Enum)
+    if not is_ordered:
+        column = column.cast(polars.Enum(column.unique().drop_nulls().cast(polars.String)))
+    values = column.dtype.categories.to_list()
+    codes = column.to_physical()
+    if codes.null_count():
+        codes = codes.cast(polars.Int32).fill_null(EMPTY)
+    return Factors(codes.to_numpy(), values, is_ordered)
 
 
 def _plain_factors(column: Any) -> Factors:
     if isinstance(column, np.ndarray) and column.ndim == 1 and column.dtype.kind in "biufU":
-        values, codes = np.unique(column, return_inverse=True)
+        values = np.unique(column)
+        values = values[values == values]
+        codes = values.searchsorted(column)
+        codes[codes == len(values)] = EMPTY
         return Factors(
             codes, list(values) if column.dtype == np.float32 else values.tolist(), False
         )

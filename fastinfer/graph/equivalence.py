@@ -52,9 +52,15 @@ class EquivalenceClass:
 
 
 class PartlyDirectedGraph:
-    """A skeleton whose edges are oriented one by one, never closing a cycle."""
+    """A skeleton whose edges are oriented one by one, never closing a cycle.
 
-    def __init__(self, nodes: Sequence[Node], skeleton: Iterable[Edge]) -> None:
+    Orientations that come from one DAG cannot close any, and `from_dag` saves the search for them.
+    """
+
+    def __init__(
+        self, nodes: Sequence[Node], skeleton: Iterable[Edge], from_dag: bool = False
+    ) -> None:
+        self._from_dag = from_dag
         self._position = {node: index for index, node in enumerate(nodes)}
         self._adjacent: dict[Node, set[Node]] = {node: set() for node in nodes}
         for first, second in skeleton:
@@ -74,7 +80,7 @@ class PartlyDirectedGraph:
 
     def may_orient(self, tail: Node, head: Node) -> bool:
         """Whether the edge points from tail to head, or could without closing a cycle."""
-        return head not in reachable(self._parents, [tail])
+        return self._from_dag or head not in reachable(self._parents, [tail])
 
     def propagate(self, changed: Iterable[Node]) -> None:
         """Orient every edge that Meek's (1995) rules compel, starting around `changed`."""
@@ -132,7 +138,7 @@ def v_structures(parents: Adjacency) -> Iterator[tuple[Node, Node, Node]]:
 def equivalence_class(parents: Adjacency) -> EquivalenceClass:
     """The skeleton, with the v-structures and whatever they compel (Verma and Pearl, 1990)."""
     nodes = list(parents)
-    graph = PartlyDirectedGraph(nodes, [(p, node) for node in nodes for p in parents[node]])
+    graph = PartlyDirectedGraph(nodes, [(p, node) for node in nodes for p in parents[node]], True)
     for first, collider, second in v_structures(parents):
         graph.orient(first, collider)
         graph.orient(second, collider)

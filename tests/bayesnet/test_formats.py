@@ -237,8 +237,9 @@ def test_a_broken_file_is_explained_with_its_line(read, text, old, new, message)
 def test_small_files_cannot_ask_for_huge_memory(read, monkeypatch):
     names = [f"v{index}" for index in range(30)]
     variables = "".join(f"variable {name} {{ type discrete [2] {{a, b}}; }}" for name in names)
-    with pytest.raises(fi.FileFormatError, match="limit"):
-        read(f"{variables} probability (v0 | {', '.join(names[1:])}) {{ default 1, 0; }}")
+    for parents in names[1:], names[6:]:
+        with pytest.raises(fi.FileFormatError, match="limit"):
+            read(f"{variables} probability (v0 | {', '.join(parents)}) {{ default 1, 0; }}")
     monkeypatch.setattr("fastinfer.bayesnet.formats._MAX_BYTES", 2**20)
     with pytest.raises(fi.FileFormatError, match="limit"):
         read(gzip.compress(b" " * 2**23))

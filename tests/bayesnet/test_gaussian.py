@@ -112,6 +112,17 @@ def test_the_true_class_is_recovered(method, share):
     assert bayesnet.learn_structure(frame, method).is_equivalent(diamond().dag)
 
 
+@pytest.mark.parametrize("share", [0.0, 0.2])
+def test_fishers_z_is_that_of_the_residuals_of_the_whole_rows(share):
+    frame = bayesnet.sample(diamond(), 300, rng=0)
+    frame = frame.mask(np.random.default_rng(0).random(frame.shape) < share)
+    whole = frame[["a", "b", "c"]].dropna()
+    b, c = (whole[v] - np.polyval(np.polyfit(whole["a"], whole[v], 1), whole["a"]) for v in "bc")
+    z = math.atanh(b.corr(c)) * math.sqrt(len(whole) - 4)
+    expected = (z, 2 * stats.norm.sf(abs(z)))
+    assert bayesnet.independence_test(frame, "b", "c", ["a"]) == pytest.approx(expected)
+
+
 def test_degenerate_data_are_explained():
     x = np.random.default_rng(0).normal(size=50)
     with pytest.raises(fi.InputError, match="exact linear function"):

@@ -23,6 +23,7 @@ from fastinfer.bayesnet.states import EMPTY
 
 NO_TARGETS = np.zeros(0, np.int32)
 _QUICK_TRIALS = 2
+_BEYOND_ANY_MEMORY = 1e13
 _MOST_BLAMED = 200
 
 
@@ -40,13 +41,9 @@ class Query:
         if job.tree.products <= LIGHT_PRODUCTS or self._is_light(job):
             log_evidence, values = run_once(propagation.marginals, job, targets)
             return self._checked(log_evidence), values[0]
-        groups = self._groups(targets)
-        jobs = [self._job(self._own_tree(group), group) for group in groups]
-        for job, group in zip(jobs, groups, strict=True):
-            if (size := propagation.workload(job, group)[1]) > job.max_bytes:
-                raise too_large("this query", size, job.max_bytes)
+        planned = [(self._affordable_job(group), group) for group in self._groups(targets)]
         found: dict[int, Array] = {}
-        for job, group in zip(jobs, groups, strict=True):
+        for job, group in planned:
             log_evidence, values = run_once(propagation.marginals, job, group)
             log_evidence = self._checked(log_evidence)
             pieces = np.split(values[0], self.engine.layout.sizes[group].cumsum())
@@ -106,6 +103,12 @@ class Query:
         allowed = memory_allowance(self.max_memory, tree)
         return Job(engine.layout, tree, evidence.codes[None], likelihoods, required, allowed)
 
+    def _affordable_job(self, targets: Integers) -> Job:
+        job = self._job(self._own_tree(targets), targets)
+        if (size := propagation.workload(job, targets)[1]) > job.max_bytes:
+            raise too_large("this query", size, job.max_bytes)
+        return job
+
     def _general_job(self, targets: Integers) -> Job:
         return self._job(self.engine.general_tree, targets)
 
@@ -133,28 +136,30 @@ class Query:
         A variable without an observed descendant ties its parents together only in trees that
         include it, so a few smaller trees may cost far less than one for all.
         """
-        base, groups = self._relevant([]), []
+        base = self._relevant([])
         waiting = sorted(targets[~base[targets]].tolist(), reverse=True)
         whole = self._quick_cost(self._relevant(targets))
         planning = _QUICK_TRIALS * trial_cost(self.engine.layout)
-        if not waiting or whole < 4 * max(self._quick_cost(base), len(waiting) * planning / 4):
+        if len(waiting) < 2 or whole < max(4 * self._quick_cost(base), len(waiting) * planning):
             return [targets]
-        current, cost, covered, total = base, 0.0, base, 0.0
+        parts, costs, covered = [base], [0.0], base
         for target in waiting:
             if covered[target]:
                 continue
             alone = self._relevant([target])
-            merged_cost = self._quick_cost(current | alone)
-            if not cost or merged_cost <= cost + self._quick_cost(alone) + planning:
-                current, cost = current | alone, merged_cost
+            if (cost := self._quick_cost(alone)) > _BEYOND_ANY_MEMORY:
+                return [np.array([target], np.int32), targets]  # The first will be refused.
+            merged = self._quick_cost(parts[-1] | alone)
+            if merged <= costs[-1] + cost + planning:
+                parts[-1], costs[-1] = parts[-1] | alone, merged
             else:
-                groups.append(current)
-                current, cost, total = alone, self._quick_cost(alone), total + cost
+                parts.append(alone)
+                costs.append(cost)
             covered = covered | alone
-            if total + cost > whole:
+            if sum(costs) > whole:
                 return [targets]
-        first_group = np.argmax(np.array([*groups, current])[:, targets], axis=0)
-        return [targets[first_group == group] for group in np.unique(first_group)]
+        first_part = np.argmax(np.array(parts)[:, targets], axis=0)
+        return [targets[first_part == part] for part in np.unique(first_part)]
 
     def _checked(self, log_probability: float) -> float:
         if log_probability == -math.inf:

@@ -19,6 +19,7 @@ from fastinfer.errors import FileFormatError
 _STATEMENT = re.compile(rf'((?:[^;"]++|{QUOTED})*+)(?:;|\Z)')
 _WORD = re.compile(rf'{QUOTED}|[^\s,"]++')
 _KEYWORD = re.compile(r"\s*+(table|default|property)\b", re.IGNORECASE)
+_MOST_DEFAULTED = 1 << 22
 
 LineOf = Callable[[int], int]
 
@@ -98,6 +99,11 @@ class _Body:
             raise broken(
                 self.first_line, f"{describe_row(self.own, self.above, absent)} is missing."
             )
+        if (self.row_count - len(positions)) * size > _MOST_DEFAULTED:
+            problem = (
+                f"leaves more to its default row than the limit of {_MOST_DEFAULTED:,} entries"
+            )
+            raise self._broken(positions[-1], problem)
         numbers = Numbers(self.words, lambda i: self.line(list(positions.values())[i // size]))
         table = np.empty((self.row_count + 1, size))
         given = numbers.values(self.own.variable).reshape(-1, size)

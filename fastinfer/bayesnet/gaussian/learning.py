@@ -1,4 +1,4 @@
-"""Regressions, scores and tests from the moments of continuous data."""
+"""Fits a Gaussian network from the moments of its data."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from fastinfer.graph import DAG
 from fastinfer.graph.ordering import Node
 
 # The share of a variable's variance below which rounding decides what its parents leave.
-_LEAST_RESIDUAL = 1e-13
+LEAST_RESIDUAL = 1e-13
 
 
 class Moments(NamedTuple):
@@ -65,13 +65,13 @@ def expected_moments(
     return Moments(mean, cov + spread.reshape(count, count) / rows, rows), log_likelihood
 
 
-def _regress(cov: Array, parents: Sequence[int], on: Sequence[int] | slice) -> Array:
-    """The slopes of some columns on the parents, solved in correlations so that units drop out."""
-    parents = list(parents)
-    scales = np.sqrt(cov.diagonal()[parents])[:, None]
-    correlations = cov[np.ix_(parents, parents)] / scales / scales.T
-    crossed = cov[parents][:, on] / scales
-    return np.linalg.pinv(correlations, _LEAST_RESIDUAL, hermitian=True) @ crossed / scales
+def inverse(cov: Array) -> Array:
+    """The pseudo-inverses of covariances, taken in correlations so that units drop out."""
+    scales = np.sqrt(np.maximum(cov.diagonal(0, -2, -1), 1e-150))
+    units = scales[..., :, None] * scales[..., None, :]
+    values, vectors = np.linalg.eigh(cov / units)
+    kept = np.where(values > LEAST_RESIDUAL, values, np.inf)
+    return np.asarray((vectors / kept[..., None, :]) @ vectors.mT / units)
 
 
 def regressions(dag: DAG, moments: Moments) -> GaussianNetwork:
@@ -79,9 +79,9 @@ def regressions(dag: DAG, moments: Moments) -> GaussianNetwork:
     columns, families = {name: column for column, name in enumerate(dag)}, []
     for name, child in columns.items():
         parents = [columns[parent] for parent in dag.parents(name)]
-        slopes = _regress(moments.cov, parents, [child])[:, 0]
+        slopes = inverse(moments.cov[parents][:, parents]) @ moments.cov[parents, child]
         variance = moments.cov[child, child] - slopes @ moments.cov[parents, child]
-        if variance < _LEAST_RESIDUAL * moments.cov[child, child]:
+        if variance < LEAST_RESIDUAL * moments.cov[child, child]:
             raise InputError(f"{name!r} is an exact linear function of {dag.parents(name)}.")
         intercept = float(moments.mean[child] - slopes @ moments.mean[parents])
         coefficients = dict(zip(dag.parents(name), slopes.tolist(), strict=True))
@@ -104,59 +104,3 @@ def fit(dag: DAG, values: Array, weights: Array, stopping: Stopping) -> Gaussian
         trace.append(log_likelihood)
     network.training = Training(trace, len(trace), stopping.has_converged(trace, moments.rows))
     return network
-
-
-class GaussianScores:
-    """The Gaussian BIC of families: the log likelihood less half of log(rows) per parameter."""
-
-    def __init__(self, moments: Moments) -> None:
-        self.cov, self.rows = moments.cov, moments.rows
-        self.per_parameter = math.log(moments.rows) / 2
-
-    def toggles(self, child: int, parents: Sequence[int]) -> Array:
-        """The family's score at `child`, and elsewhere with that parent added or removed."""
-        cov, parents = self.cov, list(parents)
-        slopes = _regress(cov, parents, slice(None))
-        left = cov.diagonal() - np.einsum("ij,ij->j", cov[parents], slopes)
-        crossed = cov[child] - cov[child, parents] @ slopes
-        is_new = left > _LEAST_RESIDUAL * cov.diagonal()
-        variances = left[child] - crossed**2 / np.where(is_new, left, np.inf)
-        sizes = np.full(len(cov), len(parents) + 3.0)
-        variances[child], sizes[child], sizes[parents] = (
-            left[child],
-            len(parents) + 2,
-            len(parents) + 1,
-        )
-        for parent in parents:
-            rest = [other for other in parents if other != parent]
-            variances[parent] = (
-                cov[child, child] - cov[child, rest] @ _regress(cov, rest, [child])[:, 0]
-            )
-        floored = np.maximum(variances, _LEAST_RESIDUAL * cov[child, child])
-        log_likelihoods: Array = -self.rows / 2 * np.log(2 * math.pi * math.e * floored)
-        return np.asarray(log_likelihoods - self.per_parameter * sizes)
-
-
-class FisherTests:
-    """Fisher's z test of a partial correlation, on the rows where its variables are all present."""
-
-    def __init__(self, names: Sequence[Node], values: Array) -> None:
-        self.values = values if np.isnan(values).any() else None
-        self.moments = first_moments(names, values, np.ones(len(values)))
-
-    def test(self, first: int, second: int, given: Sequence[int]) -> tuple[float, float]:
-        """The statistic and its p-value."""
-        columns = [first, second, *given]
-        cov, rows = self.moments.cov[np.ix_(columns, columns)], self.moments.rows
-        if self.values is not None:
-            whole = self.values[:, columns]
-            whole = whole[~np.isnan(whole).any(axis=1)]
-            cov, rows = _moments(whole, np.ones(len(whole)))[1:] if len(whole) else (cov, 0)
-        if (freedom := rows - len(given) - 3) <= 0 or not cov.diagonal().all():
-            return 0.0, 1.0
-        left = cov[:2, :2] - cov[:2, 2:] @ _regress(cov, range(2, len(columns)), [0, 1])
-        if (left.diagonal() < _LEAST_RESIDUAL * cov.diagonal()[:2]).any():
-            return 0.0, 1.0
-        correlation = np.clip(left[0, 1] / math.sqrt(left[0, 0] * left[1, 1]), 1e-15 - 1, 1 - 1e-15)
-        statistic = math.atanh(correlation) * math.sqrt(freedom)
-        return statistic, math.erfc(abs(statistic) / math.sqrt(2))

@@ -13,9 +13,18 @@ from fastinfer.bayesnet.encoding import encode, observed_states
 from fastinfer.bayesnet.frames import Frame
 from fastinfer.bayesnet.layout import Codes, Integers
 from fastinfer.bayesnet.states import EMPTY, States
-from fastinfer.errors import InputError, InputTypeError, ShapeError, UnknownNameError, unknown_name
+from fastinfer.errors import (
+    InputError,
+    InputTypeError,
+    LimitError,
+    ShapeError,
+    UnknownNameError,
+    unknown_name,
+)
 from fastinfer.graph import DAG
 from fastinfer.graph.ordering import Node
+
+_MOST_CROSSED_STATES = 2048
 
 
 class Columns(NamedTuple):
@@ -27,6 +36,12 @@ class Columns(NamedTuple):
 
     def stacked(self) -> tuple[Codes, Integers]:
         """The codes as (variables, rows), and each variable's number of states."""
+        for name, states in self.states.items():
+            if len(states) > _MOST_CROSSED_STATES:
+                raise LimitError(
+                    f"column {name!r} has {len(states):,} distinct values, and scores and tests "
+                    f"take up to {_MOST_CROSSED_STATES:,}. Bin it or drop it."
+                )
         sizes = np.array([len(states) for states in self.states.values()], np.int32)
         return np.array(list(self.codes.values()), np.int16), sizes
 

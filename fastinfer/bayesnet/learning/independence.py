@@ -8,9 +8,10 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from fastinfer.arguments import Array
 from fastinfer.bayesnet.frames import Frame
-from fastinfer.bayesnet.gaussian.learning import FisherTests
 from fastinfer.bayesnet.gaussian.rows import read_values
+from fastinfer.bayesnet.gaussian.scores import FisherTests
 from fastinfer.bayesnet.learning import data
 from fastinfer.bayesnet.learning.constraints import Constraints
 from fastinfer.bayesnet.learning.scores import GTests, prepare
@@ -25,8 +26,8 @@ _Separators = dict[tuple[int, int], tuple[int, ...]]
 class Tests(Protocol):
     """Tests between numbered columns."""
 
-    def test(self, first: int, second: int, given: Sequence[int]) -> tuple[float, float]:
-        """The statistic and its p-value."""
+    def test(self, first: int, others: list[int], given: Sequence[int]) -> tuple[Array, Array]:
+        """The statistic and the p-value of each of the others against the first."""
 
 
 class Outcome(NamedTuple):
@@ -53,7 +54,8 @@ def independence_test(
     table = Frame(frame)
     data.require_data(table, names, {})
     tests = tests_for(table, names, data.is_gaussian(table, names, kind))
-    return Outcome(*tests.test(0, 1, range(2, len(names))))
+    statistic, p_value = tests.test(0, [1], range(2, len(names)))
+    return Outcome(statistic.item(), p_value.item())
 
 
 def tests_for(frame: Frame, names: Sequence[Node], gaussian: bool) -> Tests:
@@ -63,12 +65,12 @@ def tests_for(frame: Frame, names: Sequence[Node], gaussian: bool) -> Tests:
     return GTests(prepare(*data.discrete_columns(frame, names, {}).stacked()))
 
 
-def pc(tests: Tests, limits: Constraints, alpha: float) -> DAG:
+def pc(tests: Tests, limits: Constraints, alpha: float, most_given: int) -> DAG:
     """A member of the class that PC-stable finds (Colombo and Maathuis, 2014).
 
     Where tests contradict each other, the collider whose parents are most surely apart wins.
     """
-    adjacent, separators, certainty = _skeleton(tests, limits, alpha)
+    adjacent, separators, certainty = _skeleton(tests, limits, alpha, most_given)
     names = limits.names
     pairs = [(a, b) for a, others in enumerate(adjacent) for b in sorted(others) if a < b]
     graph = PartlyDirectedGraph(names, [(names[a], names[b]) for a, b in pairs])
@@ -86,7 +88,7 @@ def pc(tests: Tests, limits: Constraints, alpha: float) -> DAG:
 
 
 def _skeleton(
-    tests: Tests, limits: Constraints, alpha: float
+    tests: Tests, limits: Constraints, alpha: float, most_given: int
 ) -> tuple[list[set[int]], _Separators, dict[tuple[int, ...], float]]:
     """Each node's neighbours; and for each pair apart, what separates it, with what p-value."""
     kept = limits.required | limits.required.T
@@ -94,15 +96,17 @@ def _skeleton(
     adjacent = [set(np.flatnonzero(row).tolist()) for row in possible]
     separators: _Separators = {}
     certainty: dict[tuple[int, ...], float] = {}
-    for size in range(limits.max_parents + 1):
-        for node, others in enumerate([sorted(others) for others in adjacent]):
-            for given in combinations(others, size):
-                for other in adjacent[node].difference(given):
-                    if not kept[node, other] and (p := tests.test(node, other, given)[1]) > alpha:
+    for size in range(most_given + 1):
+        for node, neighbors in enumerate([sorted(others) for others in adjacent]):
+            for given in combinations(neighbors, size):
+                others = [v for v in sorted(adjacent[node]) if v not in given and not kept[node, v]]
+                p_values = tests.test(node, others, given)[1].tolist() if others else []
+                for other, p_value in zip(others, p_values, strict=True):
+                    if p_value > alpha:
                         adjacent[node].remove(other)
                         adjacent[other].remove(node)
                         pair = min(node, other), max(node, other)
-                        separators[pair], certainty[pair] = given, round(p, 9)
+                        separators[pair], certainty[pair] = given, round(p_value, 9)
     return adjacent, separators, certainty
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +17,6 @@ from fastinfer.errors import LimitError
 _MOST_INDICATED_STATES = 32
 _MOST_CELLS = 1 << 22
 _MOST_PARENTS = 30
-_CACHED_ENTRIES = 1 << 22
 
 
 class Dataset(NamedTuple):
@@ -81,14 +79,9 @@ class GTests:
 
     def __init__(self, data: Dataset) -> None:
         self.data, self._sizes = data, data.sizes.tolist()
-        self._against_all = lru_cache(_CACHED_ENTRIES // len(data.sizes))(self._test_against_all)
 
-    def test(self, first: int, second: int, given: Sequence[int]) -> tuple[float, float]:
-        """The statistic and its p-value."""
-        statistics, p_values = self._against_all(first, tuple(given))
-        return statistics.item(second), p_values.item(second)
-
-    def _test_against_all(self, first: int, given: tuple[int, ...]) -> tuple[Array, Array]:
+    def test(self, first: int, others: list[int], given: Sequence[int]) -> tuple[Array, Array]:
+        """The statistic and the p-value of each of the others against the first."""
         from scipy.special import chdtrc
 
         family = [*given, first]
@@ -96,6 +89,6 @@ class GTests:
             raise LimitError(
                 f"a test's table would pass the limit of {_MOST_CELLS:,} cells; lower max_parents."
             )
-        statistics, freedom = tallies.independence_tests(self.data, family)
+        statistics, freedom = tallies.independence_tests(self.data, family)[:, others]
         statistics = np.where(freedom > 0, np.maximum(statistics, 0), 0)
         return statistics, chdtrc(np.maximum(freedom, 1), statistics)

@@ -14,6 +14,7 @@ from fastinfer.bayesnet.exact.engine import Engine
 from fastinfer.bayesnet.frames import Frame
 from fastinfer.bayesnet.gaussian import learning as gaussian
 from fastinfer.bayesnet.gaussian.rows import read_values
+from fastinfer.bayesnet.gaussian.scores import GaussianScores
 from fastinfer.bayesnet.learning import data
 from fastinfer.bayesnet.learning.climbing import Climber, Scores
 from fastinfer.bayesnet.learning.constraints import Constraints
@@ -28,7 +29,8 @@ from fastinfer.seeding import Seed, as_generator
 
 _SCORES = ("bic", "bdeu", "gaussian_bic")
 _MOST_ROUNDS = 8
-_ROUGH = Stopping(tol=1e-5, max_iterations=20)
+_MOST_GIVEN = 5
+_ROUGH = Stopping(tol=1e-5, max_iterations=6)
 _PRECISE = Stopping(tol=1e-9, max_iterations=2000)
 
 
@@ -62,7 +64,7 @@ def learn_structure(
     required, forbidden
         (parent, child) pairs.
     max_parents
-        For PC, the most variables that a test is given.
+        For PC, the most variables that a test is given; by default 5.
     start, tabu, restarts, rng
         The graph to climb from, how many moves may fail to improve, and how often to shake the
         best graph and climb again.
@@ -82,7 +84,8 @@ def learn_structure(
     limits = Constraints(table.names, required, forbidden, max_parents)
     if choice("method", method, ("hill_climbing", "pc")) == "pc":
         tests = tests_for(table, table.names, data.is_gaussian(table, table.names, kind))
-        return pc(tests, limits, fraction("alpha", alpha))
+        most_given = _MOST_GIVEN if max_parents is None else limits.max_parents
+        return pc(tests, limits, fraction("alpha", alpha), most_given)
     tabu, restarts = whole_number("tabu", tabu, 0), whole_number("restarts", restarts, 0)
     edges = limits.required | limits.matrix(None if start is None else data.as_dag(start))
     limits.check(edges, "starting")
@@ -191,4 +194,4 @@ class _GaussianSource:
             moments = gaussian.first_moments(dag.nodes, self.values, self.weights)
         else:
             moments, _ = gaussian.expected_moments(self.fit(dag, _ROUGH), self.values, self.weights)
-        return gaussian.GaussianScores(moments)
+        return GaussianScores(moments)
