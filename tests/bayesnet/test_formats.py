@@ -150,6 +150,22 @@ def test_pyagrum_reads_what_is_written(tmp_path, suffix):
         np.testing.assert_allclose(engine.posterior(position).toarray(), marginal, atol=1e-6)
 
 
+@pytest.mark.parametrize("suffix", ["bif", "net", "bifxml", "xdsl", "uai"])
+def test_what_pyagrum_writes_is_read(tmp_path, suffix):
+    gum = pytest.importorskip("pyagrum")
+    gum.initRandom(1)
+    peer = gum.fastBN("a{x|y}->c{u|v|w}<-b[4]; a->d<-c; b->d")
+    gum.saveBN(peer, str(tmp_path / f"net.{suffix}"))
+    net, engine = bayesnet.read(tmp_path / f"net.{suffix}"), gum.LazyPropagation(peer)
+    name = str(peer.idFromName("d")) if suffix == "uai" else "d"
+    np.testing.assert_allclose(bayesnet.query(net)[name], engine.posterior("d").toarray(), 1e-5)
+
+
+def test_xml_may_declare_its_encoding(read):
+    text = XMLBIF.replace("?>", ' encoding="Shift_JIS"?>', 1).replace("größer", "大雨")
+    assert read(text.encode("shift_jis")).states("rain") == ["no", "大雨"]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(("suffix", "reader"), [("bif", "BIF"), ("net", "NET"), ("xml", "XMLBIF")])
 def test_pgmpy_reads_what_is_written(tmp_path, suffix, reader):

@@ -29,6 +29,7 @@ from fastinfer.files import write_whole
 
 _MAX_BYTES = 1 << 28
 _GZIP_MAGIC = b"\x1f\x8b"
+_DECLARED_ENCODING = re.compile(rb"""\s*<\?xml[^>]{0,40}encoding=["'](?!(?i:utf|us-))([\w-]+)""")
 _FORMAT_OF_SUFFIX = {
     ".bif": "bif",
     ".xml": "xmlbif",
@@ -138,13 +139,17 @@ def _read_limited(stream: io.BufferedIOBase) -> bytes:
 
 
 def _decode(contents: bytes) -> str:
-    """Older tools write Latin-1, and do not say so."""
-    if contents.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or b"\0" in contents[:64]:
+    """Text that is not UTF-8 is in the encoding that its XML declares, or else in Latin-1."""
+    if b"\0" in contents[:64]:
         raise broken(1, "this is UTF-16 or a binary file; save it as UTF-8 text.")
     try:
         text = contents.decode("utf-8-sig")
     except UnicodeDecodeError:
-        text = contents.removeprefix(codecs.BOM_UTF8).decode("latin-1")
+        declared = _DECLARED_ENCODING.match(contents)
+        try:
+            text = contents.decode(declared[1].decode() if declared else "latin-1")
+        except (LookupError, ValueError) as error:
+            raise broken(1, f"the text is not in the encoding that it declares: {error}") from None
     return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 

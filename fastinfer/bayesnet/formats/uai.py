@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import re
 from bisect import bisect_right
 from itertools import accumulate
 
 from fastinfer.bayesnet.formats.declarations import Declarations, Numbers, broken
 from fastinfer.bayesnet.network import Network
+
+# Against the specification, pyAgrum makes a table's first parent change fastest. Its files show by
+# their spacing, and by the name in a comment after each scope.
+_PYAGRUM_PREAMBLE = re.compile(r"BAYES\n\d+\n(?:\d+ )++\n\d+\n(?:[\d ]+?\d   # [^\n]+\n)++\n")
 
 
 class _Words:
@@ -64,8 +69,10 @@ def parse(text: str) -> Network:
             raise broken(line, "the file is too short for this many states. Is it cut short?")
         declarations.declare(str(variable), size, line)
     scopes = [(words.line, _scope(words)) for _ in range(words.integer("the number of tables"))]
+    first_parent_is_fastest = _PYAGRUM_PREAMBLE.match(text.lstrip())
     for line, (*parents, name) in scopes:
-        declarations.define_numbers(name, parents, words.table(name), line)
+        in_order = parents[::-1] if first_parent_is_fastest else parents
+        declarations.define_numbers(name, in_order, words.table(name), line)
     if words.remaining:
         raise broken(words.line, "there is more text after the last table.")
     return declarations.network()
