@@ -1,12 +1,10 @@
-// Gibbs sampling. Zeros in the tables can trap single-site updates, so each sweep begins with a
-// Metropolis move that redraws a variable and its descendants, or everything, from the prior.
+// Gibbs sampling. Zeros in the tables can trap single-site updates, so each sweep begins with two
+// Metropolis moves that redraw from the prior: everything, then a variable and its descendants.
 #include <math.h>
 #include <stdlib.h>
 
 #include "network_sampling.h"
 #include "simd/random.h"
-
-enum { SWEEPS_PER_FULL_REDRAW = 4 };
 
 typedef struct {
     const fi_network *network;
@@ -127,7 +125,8 @@ int FI_TARGETED(fi_gibbs)(const fi_network *network, const fi_gibbs_model *model
     for (int32_t v = 0; ready && v < network->count; v++)
         c.entry[v] = find_entry(&c, v);
     for (size_t done = 0; ready && done < sweeps && !fi_stopped(control); done++) {
-        redraw_descendants(&c, done % SWEEPS_PER_FULL_REDRAW == 0);
+        redraw_descendants(&c, true);
+        redraw_descendants(&c, false);
         sweep(&c, sums);
         fi_advance(control, 1);
     }

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 Findings = Mapping[Any, Any] | None
 
+_UNIVERSAL_OPTIONS = frozenset(["rng", "threads", "progress"])
+
 
 @overload
 def query(net: Network, evidence: Findings = ..., targets: Any = ..., **options: Any) -> Answer: ...
@@ -52,8 +54,9 @@ def query(
     max_memory
         The bytes that exact inference may take; by default, half of what the process may use.
     **options
-        For the sampling methods: `draws`, `rng`, `threads`, `progress`, and for Gibbs `chains` and
-        `warmup`. For mean-field and loopy: `tol`, `max_sweeps`, `check`, and for loopy `damping`.
+        `rng`, `threads` and `progress`, which only the sampling methods use. Those also take
+        `draws`, and Gibbs `chains` and `warmup`. Mean-field and loopy take `tol`, `max_sweeps` and
+        `check`, and loopy `damping`.
 
     Examples
     --------
@@ -63,8 +66,8 @@ def query(
     >>> query(net, evidence={"wet": "yes"})["rain"]
     {'no': 0.333333, 'yes': 0.666667}
     """
-    if options and method == "exact":
-        raise InputError(f"exact inference takes no option {next(iter(options))!r}.")
+    if options and method == "exact" and (unused := options.keys() - _UNIVERSAL_OPTIONS):
+        raise InputError(f"exact inference takes no option {min(unused)!r}.")
     if isinstance(net, GaussianNetwork):
         from fastinfer.bayesnet.gaussian.conditioning import condition
 
@@ -82,7 +85,7 @@ def query(
     if method != "exact":
         from fastinfer.bayesnet.approximate.methods import approximate
 
-        return approximate(question, places, numbers, method, options)
+        return approximate(question, places, numbers, method, options, _UNIVERSAL_OPTIONS)
     log_evidence, values = question.marginals(numbers)
     return Answer(places, values, log_evidence)
 

@@ -11,7 +11,6 @@ from fastinfer.reference import network_arrays, streams
 Codes = NDArray[np.int16]
 
 CHUNK_ROWS = 2048
-_SWEEPS_PER_FULL_REDRAW = 4
 
 
 def fill_aliases(layout: Any, aliases: Any) -> None:
@@ -84,8 +83,9 @@ def gibbs(
     """The summed conditionals of some sweeps, and the least log entry at the last states."""
     chain = _Chain(layout, blankets, evidence, states, stream)
     sums = np.zeros(layout.state_start[-1])
-    for sweep in range(sweeps):
-        chain.redraw_descendants(everything=sweep % _SWEEPS_PER_FULL_REDRAW == 0)
+    for _ in range(sweeps):
+        chain.redraw_descendants(everything=True)
+        chain.redraw_descendants(everything=False)
         sums += np.concatenate([chain.update(variable) for variable in range(len(states))])
         if control.stopped:
             break

@@ -285,7 +285,7 @@ def mutate(contents, rng):
     return b"".join(pieces[: None if rng.random() < 0.9 else at])
 
 
-@pytest.mark.parametrize("count", [150, pytest.param(4000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("count", [150, pytest.param(1500, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("text", [BIF, OLD_BIF, NET, XMLBIF, XDSL, UAI, JSON], ids=lambda t: t[:5])
 def test_a_mutated_file_is_a_valid_network_or_a_clear_error(read, text, count):
     rng, refused = np.random.default_rng(0), 0

@@ -127,6 +127,14 @@ def test_unobserved_leaves_do_not_tie_their_parents_together():
         np.testing.assert_allclose(answer[leaf], np.einsum("i,j,k,ijkl", *priors, net.table(leaf)))
 
 
+@pytest.mark.parametrize("method", ["exact", "loopy", "gibbs"])
+def test_every_method_takes_the_universal_options(method):
+    answer = bayesnet.query(
+        sprinkler(), None, "rain", method=method, rng=0, threads=1, progress=False
+    )
+    assert answer["rain"]["yes"] == pytest.approx(0.5, abs=0.02)
+
+
 def test_states_match_by_text_and_never_by_position():
     net = bayesnet.Network()
     net.add("n", [2, 1, 0], [0.5, 0.3, 0.2])

@@ -24,13 +24,19 @@ METHODS: dict[str, Callable[..., Estimate]] = {
 
 
 def approximate(
-    question: Query, places: Places, targets: Integers, method: str, options: dict[str, Any]
+    question: Query,
+    places: Places,
+    targets: Integers,
+    method: str,
+    options: dict[str, Any],
+    optional: frozenset[str],
 ) -> Answer:
-    """Run a method, and warn if it fails its check."""
+    """Run a method, less any `optional` options that it has no use for; warn if it fails."""
     run = METHODS[choice("method", method, ["exact", *METHODS])]
     known = run.__kwdefaults__ or {}
-    for option in options.keys() - known:
+    for option in options.keys() - known - optional:
         raise unknown_name(f"option of {method}", option, known)
+    options = {option: value for option, value in options.items() if option in known}
     values, log_evidence, check, *errors = run(Problem(question, targets), **options)
     check.warn(method)
     return Answer(places, values, log_evidence, method, check, *errors)  # type: ignore[arg-type]

@@ -21,14 +21,17 @@ def parse(root: Element) -> Network:
             raise unsupported(node.line, node.tag, name)
         labels = [state.attributes.get("id", "") for state in node.all("state")]
         declarations.declare(name, labels, node.line)
+    # Against SMILE's manual, pyAgrum makes a table's first parent change fastest.
+    writers = (genie for extension in root.all("extensions") for genie in extension.all("genie"))
+    is_reversed = any(writer.attributes.get("app", "").startswith("aGrUM") for writer in writers)
     for node in nodes:
-        _define(declarations, node)
+        parents = [parent for element in node.all("parents") for parent in element.text.split()]
+        _define(declarations, node, parents[::-1] if is_reversed else parents)
     return declarations.network(root.attributes.get("id", ""))
 
 
-def _define(declarations: Declarations, node: Element) -> None:
+def _define(declarations: Declarations, node: Element, parents: list[str]) -> None:
     name = node.attributes["id"]
-    parents = [parent for element in node.all("parents") for parent in element.text.split()]
     if node.tag == "cpt":
         table = node.one("probabilities")
         declarations.define_numbers(name, parents, table.numbers(), node.line)

@@ -9,7 +9,7 @@ from typing import Protocol
 
 import numpy as np
 
-from fastinfer._kernels import tallies
+from fastinfer._kernels import runner, tallies
 from fastinfer.arguments import Array
 from fastinfer.bayesnet.learning.constraints import Constraints, Matrix
 
@@ -46,16 +46,19 @@ class Climber:
     def score(self) -> float:
         return sum(self.family_scores)
 
-    def search(self, tabu: int, restarts: int, generator: np.random.Generator) -> Matrix:
+    def search(
+        self, tabu: int, restarts: int, generator: np.random.Generator, bar: runner.Bar
+    ) -> Matrix:
         """The best graph found. No single change improves it."""
         self._climb(tabu)
         best, best_score = list(self.parents), self.score
-        for _ in range(restarts):
+        for restart in range(restarts):
             self._shake(generator)
             self._climb(tabu=0)
             if self.score >= best_score - self.tolerance:
                 best, best_score = list(self.parents), self.score
             self._restore(best)
+            bar.show(restart + 1)
         self._climb(tabu if restarts else 0)
         self._climb(tabu=0)
         return self.edges > 0

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import math
+from contextlib import closing
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
+from fastinfer._kernels import runner
 from fastinfer.arguments import Array
 from fastinfer.bayesnet.exact.batch import Batch, Resources
 from fastinfer.bayesnet.exact.engine import Engine
@@ -48,7 +51,8 @@ class Expectation:
         self.total_weight = float(weights.sum())
         partial = ~is_whole & (weights > 0)
         codes, self.weights = _merged(codes.T[partial], weights[partial], engine.layout.sizes)
-        self.batch = Batch(engine, np.ascontiguousarray(codes), engine.numbered.named, limits)
+        self.progress, quiet = limits.progress, replace(limits, progress=False)
+        self.batch = Batch(engine, np.ascontiguousarray(codes), engine.numbered.named, quiet)
         self.iterations = 0
 
     def step(self, tables: Array) -> _Step:
@@ -61,12 +65,20 @@ class Expectation:
 
     def run(self, start: Array, stopping: Stopping) -> tuple[Array, Training, float]:
         """The final tables, the record, and the last log posterior."""
+        progress = runner.Progress("EM", stopping.max_iterations, self.progress)
+        with closing(runner.Bar(progress)) as bar:
+            return self._iterate(start, stopping, bar)
+
+    def _iterate(
+        self, start: Array, stopping: Stopping, bar: runner.Bar
+    ) -> tuple[Array, Training, float]:
         self.iterations, before, converged = 0, start, False
         last = self.step(start)
         if last.log_likelihood == -math.inf:
             raise InputError("the starting network makes some rows impossible; smooth its zeros.")
         trace = [last.log_likelihood]
         while self.iterations < stopping.max_iterations and not converged:
+            bar.show(self.iterations)
             previous, last = last, self.step(last.updated)
             trace.append(last.log_likelihood)
             converged = stopping.has_converged(

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
+from contextlib import closing
 from typing import Any, Protocol
 
 import numpy as np
 
+from fastinfer._kernels import runner
 from fastinfer.arguments import choice, fraction, positive_number, whole_number
 from fastinfer.bayesnet.exact.batch import Batch, Resources
 from fastinfer.bayesnet.exact.engine import Engine
@@ -50,6 +52,7 @@ def learn_structure(
     kind: str = "auto",
     rng: Seed = 0,
     threads: int | None = None,
+    progress: bool | None = None,
 ) -> DAG:
     """Learn a graph with a node for each column. The same data give the same graph on every run.
 
@@ -94,7 +97,8 @@ def learn_structure(
     # Structural EM (Friedman, 1997): search on data completed under the last round's network.
     for _ in range(1 if source.is_complete else _MOST_ROUNDS):
         previous, scores = edges, source.scores(limits.dag(edges), generator)
-        edges = Climber(scores, limits, edges).search(tabu, restarts, generator)
+        with closing(runner.Bar(runner.Progress("restarts", restarts, progress))) as bar:
+            edges = Climber(scores, limits, edges).search(tabu, restarts, generator, bar)
         if np.array_equal(edges, previous):
             break
     return limits.dag(edges)
@@ -155,7 +159,9 @@ def _source(
     if is_gaussian:
         return _GaussianSource(frame, names)
     prior_size = positive_number("equivalent_sample_size", prior_size) if score == "bdeu" else 0.0
-    return _DiscreteSource(data.discrete_columns(frame, names, {}), prior_size, Resources(threads))
+    return _DiscreteSource(
+        data.discrete_columns(frame, names, {}), prior_size, Resources(threads, progress=False)
+    )
 
 
 class _DiscreteSource:
