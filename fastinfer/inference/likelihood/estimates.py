@@ -144,7 +144,8 @@ class DeltaMethod:
 
 def _split(peak: Peak) -> tuple[Array, Array]:
     """A root of the covariance across the flat directions, and a basis along them."""
-    scale, count = diagonal_scale(peak.curvature), peak.flat_directions.shape[1]
+    scale = diagonal_scale(peak.curvature) if peak.flat_scale is None else peak.flat_scale
+    count = peak.flat_directions.shape[1]
     flat = peak.flat_directions * scale[:, None]
     basis = np.linalg.svd(flat / np.abs(flat).max(axis=0))[0] / scale[:, None]
     across = basis[:, count:]

@@ -60,7 +60,7 @@ def maximize(
 
 def _affordable_starts(surface: Surface, first: Peak) -> int:
     """Eight, or fewer when there are so many rows that a lesser peak is rare and a search dear."""
-    work = np.nan_to_num(surface.rows) * surface.dim
+    work = (np.nan_to_num(surface.rows) + surface.dim**2) * surface.dim
     if surface.dim > _MANY_UNKNOWNS:
         return 2
     if first.status not in _REGULAR or starts.has_components(surface):

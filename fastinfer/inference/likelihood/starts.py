@@ -43,10 +43,13 @@ def guessed_start(surface: Surface, attempt: int = 0) -> Array:
     `attempt`. The first attempt leaves alone what has an `init`.
     """
     density, point = surface.density, surface.density.initial_point()
+    unknowns = surface.model.unknowns
+    if not attempt and all(unknowns[name].init is not None for name in surface.parameters):
+        return point[surface.free]
     guesses = [
         (unknown, places, value)
         for unknown, places, value in _guesses(surface, attempt)
-        if attempt or surface.model.unknowns[unknown].init is None
+        if attempt or unknowns[unknown].init is None
     ]
     for name in dict.fromkeys(unknown for unknown, _, _ in guesses):
         values = surface.constrain(point)
@@ -100,7 +103,7 @@ def _guesses(surface: Surface, attempt: int) -> Iterator[tuple[str, Any, float]]
         samples = _slices(values, len(components), attempt)
         for part, direct, sample in zip(components, roles, samples, strict=True):
             with np.errstate(all="ignore"), contextlib.suppress(ValueError, ArithmeticError):
-                guess = part.guess(sample) if sample.size else {}
+                guess = part.guess(sample) if sample.size and np.ptp(sample) else {}
                 for role in guess.keys() & direct.keys():
                     name, places, logged = direct[role]
                     yield name, places, float(np.log(guess[role]) if logged else guess[role])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
@@ -69,6 +70,9 @@ def _failure(surface: Surface, maximum: Maximum) -> str:
     values = surface.values(surface.natural, peak.point)
     pairs = [f"{name} = {value:.4g}" for name, value in zip(surface.names, values, strict=True)]
     extreme = np.argsort(-np.abs(np.log(np.abs(values) + 1e-300)), kind="stable")
+    escaped = np.abs(peak.point[surface.transformed]).max(initial=0) > 30
+    if escaped and peak.status == "stalled":  # Stopped only by overflow or rounding.
+        peak = dataclasses.replace(peak, status="unbounded")
     advice = {
         "unbounded": "The model can fit some or all values exactly; bound its scales or add priors",
         "stalled": "Declare the edges as bounds with lower= and upper=",

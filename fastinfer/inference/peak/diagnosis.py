@@ -35,7 +35,7 @@ def is_regular(here: Quadratic, previous: Quadratic | None) -> bool:
         return False
     if here.resolution > 0.1:
         return False
-    return here.least_pivot > 1e-6 or not _split_null(-here.model)[0].size
+    return here.least_pivot > 1e-6 or not _flat_directions(-here.model, -here.model)[0].size
 
 
 def arrived_in_one_stride(here: Quadratic, origin: Quadratic, tolerance: float) -> bool:
@@ -82,6 +82,17 @@ def describe(here: Quadratic, status: Status, iterations: int, bounds: Bounds | 
     )
 
 
+def confirm(
+    objective: Objective, here: Quadratic, trail: Trail, iterations: int, bounds: Bounds | None
+) -> Peak:
+    """Record a regular maximum, unless it is only a ripple of rounding far along a level slope."""
+    if trail.anchor is not None and not here.log_det > trail.anchor.log_det - 3:
+        peak = diagnose(objective, here, trail, iterations, bounds)
+        if peak.status == "diverging":
+            return peak
+    return describe(here, "converged", iterations, bounds)
+
+
 def diagnose(
     objective: Objective,
     here: Quadratic,
@@ -95,17 +106,16 @@ def diagnose(
     if not here.decrement < 0.02 + 10 * here.resolution:
         return describe(here, "stalled", iterations, bounds)
     anchor = trail.anchor or here
-    flat = _flat_directions(_curvature(here), _curvature(anchor))
+    flat, scale = _flat_directions(_curvature(here), _curvature(anchor))
     if not flat.size:
         settled = here.definite and here.decrement < 1e-3 + 10 * here.resolution
         return describe(here, "converged" if settled else "stalled", iterations, bounds)
     peak = describe(here, "flat", iterations, bounds)
-    peak.flat_directions = flat
+    peak.flat_directions, peak.flat_scale = flat, scale
     if not here.least_pivot > 1e-12:
         peak.factor = None
-    scale = diagonal_scale(anchor.hessian)
     for origin in (anchor.point, trail.start, 0.0):
-        travelled = np.linalg.lstsq(flat * scale[:, None], (here.point - origin) * scale)[0]
+        travelled = ((here.point - origin) * scale**2) @ flat
         if _rises_for_ever(objective, here, drift := flat @ travelled, bounds):
             peak.status, peak.drift = "diverging", drift
             break
@@ -118,27 +128,17 @@ def _curvature(here: Quadratic) -> Array:
     return np.where(here.held | here.held[:, None], np.diag(here.held), -here.hessian)
 
 
-def _split_null(curvature: Array) -> tuple[Array, Array]:
-    """Return the directions whose curvature is lost in rounding, and the others, whitened."""
-    scale = diagonal_scale(curvature)
-    values, vectors = np.linalg.eigh(np.clip(curvature / scale / scale[:, None], -1e8, 1e8))
-    null = values <= _NULL_EIGENVALUE * max(values[-1], 1.0)
-    vectors = vectors / scale[:, None]
-    return vectors[:, null], vectors[:, ~null] / np.sqrt(values[~null])
+def _flat_directions(curvature: Array, earlier: Array) -> tuple[Array, Array]:
+    """Return the directions whose curvature is lost in rounding or has collapsed since `earlier`.
 
-
-def _flat_directions(curvature: Array, earlier: Array) -> Array:
-    """Return directions whose curvature is zero, or has changed twofold on the final approach."""
-    null, others = _split_null(curvature)
-    # With both scaled alike no ratio is huge, so rounding in one cannot swamp the others.
-    earlier, now = others.T @ earlier @ others, np.eye(others.shape[1])
-    scale = np.sqrt(np.abs(earlier.diagonal()) + 1)
+    They are orthonormal in the scale that is returned with them.
+    """
+    scale = diagonal_scale(np.maximum(np.abs(curvature), np.abs(earlier)))
     units = scale * scale[:, None]
-    sums, basis = np.linalg.eigh(np.nan_to_num((earlier + now) / units))
-    basis = basis / np.sqrt(np.maximum(np.abs(sums), 1e-16))
-    shares, vectors = np.linalg.eigh(basis.T @ (now / units) @ basis)
-    changed = others @ ((basis @ vectors[:, np.abs(shares - 0.5) > 1 / 6]) / scale[:, None])
-    return np.hstack([null, changed])
+    values, vectors = np.linalg.eigh(np.clip(curvature / units, -1e8, 1e8))
+    before = np.sum(vectors * ((earlier / units) @ vectors), axis=0)
+    flat = values <= np.maximum(_NULL_EIGENVALUE * max(values[-1], 1.0), np.abs(before) / 3)
+    return vectors[:, flat] / scale[:, None], scale
 
 
 def _rises_for_ever(

@@ -61,6 +61,8 @@ class Peak:
         Columns that span the directions without curvature, if "flat" or "diverging".
     drift : ndarray
         The direction in which the objective keeps rising, if "diverging"; else zero.
+    flat_scale : ndarray or None
+        A scale for each coordinate, from before its curvature vanished.
     """
 
     point: Array
@@ -74,6 +76,7 @@ class Peak:
     on_bound: NDArray[np.bool_] = field(repr=False)
     flat_directions: Array = field(repr=False)
     drift: Array = field(repr=False)
+    flat_scale: Array | None = field(repr=False, default=None)
 
     @property
     def converged(self) -> bool:

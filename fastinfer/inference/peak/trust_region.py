@@ -14,6 +14,7 @@ from fastinfer.arguments import Array, require_memory
 from fastinfer.inference.peak.diagnosis import (
     Trail,
     arrived_in_one_stride,
+    confirm,
     describe,
     diagnose,
     is_regular,
@@ -127,7 +128,7 @@ class _Climb:
                 if here.decrement < self.tolerance + 4 * here.resolution and is_regular(
                     here, previous
                 ):
-                    return describe(here, "converged", iteration, self.bounds)
+                    return confirm(self.objective, here, self.trail, iteration, self.bounds)
                 for peak in known:
                     if here.definite and peak.distance(here.point + here.step) < 0.25:
                         return peak

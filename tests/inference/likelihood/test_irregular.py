@@ -1,5 +1,7 @@
 """Estimates that are infinite, on a bound, unidentified or at a corner."""
 
+import warnings
+
 import numpy as np
 import pytest
 from scipy import optimize, stats
@@ -185,3 +187,40 @@ def test_least_absolute_deviations_match_a_linear_program(rows, columns, unit):
     assert fit.errors == "scores"
     asymptotic = -dual.fun / rows * np.sqrt(np.linalg.inv(design.T @ design).diagonal())
     np.testing.assert_allclose(fit.se["beta"] / unit, asymptotic, rtol=0.15)
+
+
+def test_effects_that_vanish_with_their_scale_keep_their_errors():
+    y, errors = np.array([28, 8, -3, 7, -1, 1, 18, 12]), np.array([15, 10, 16, 11, 9, 11, 10, 18])
+    m = fi.Model()
+    mu, tau = m.param("mu", dist.Normal(0, 5)), m.param("tau", dist.HalfCauchy(5))
+    m.observe("y", dist.Normal(mu + tau * m.param("z", dist.Normal(0, 1), shape=8), errors), y)
+    with pytest.warns(fi.InferenceWarning, match=r"boundary \(tau = 0\)"):
+        fit = fi.posterior_mode(m)
+    assert fit.check.unidentified == ()
+    assert fit.se["mu"] == pytest.approx((1 / 25 + np.sum(errors**-2.0)) ** -0.5)
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_separation_agrees_with_a_linear_program(seed):
+    rng = np.random.default_rng(seed)
+    design = with_intercept(*rng.normal(size=(2, 20)), np.arange(20) < 3)
+    y = rng.random(20) < stats.logistic.cdf(design @ rng.normal(0, 2, 4))
+    cone = {"A_ub": design * (1 - 2 * y)[:, None], "b_ub": np.zeros(20), "bounds": (-1, 1)}
+    endless = [[optimize.linprog(s * e, **cone).fun < -1e-7 for e in np.eye(4)] for s in (1, -1)]
+    with warnings.catch_warnings(action="ignore", category=fi.InferenceWarning):
+        fit = fi.mle(regression(models.logistic, design * 10.0 ** rng.integers(-5, 6, 4), y))
+    assert fit.check.passed == (not np.any(endless))
+    np.testing.assert_array_equal(np.isinf(fit.se["beta"]), np.any(endless, axis=0))
+
+
+def test_rounding_ripples_are_not_a_maximum_of_the_degrees_of_freedom():
+    for seed in range(20):
+        y = 1e3 + np.random.default_rng(seed).uniform(size=20)
+        with pytest.warns(fi.InferenceWarning, match=r"df = \+inf"):
+            fi.fit_distribution(dist.StudentT, y)
+
+
+@pytest.mark.parametrize("family", [dist.Normal, dist.Gamma, dist.Weibull, dist.Uniform])
+def test_equal_values_have_no_maximum(family):
+    with pytest.warns(fi.InferenceWarning, match="without bound"):
+        fi.fit_distribution(family, [2.0, 2.0, 2.0])

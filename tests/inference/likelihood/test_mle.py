@@ -9,6 +9,7 @@ from scipy import optimize, stats
 
 import fastinfer as fi
 from fastinfer import dist
+from fastinfer.inference.likelihood.labelling import nearest_twin
 from tests import likelihood_models as models
 from tests.likelihood_models import regression, with_intercept
 
@@ -262,3 +263,16 @@ def test_a_fixed_effect_cannot_predict_a_new_group():
     assert fit.predict("mean", {"group": ["b"]}).value == pytest.approx([6])
     with pytest.raises(fi.ModelError, match="m.latent"):
         fit.predict("mean", {"group": ["c"]})
+
+
+def test_exchangeable_terms_keep_the_order_and_signs_of_their_starts():
+    times = np.linspace(0, 3, 30)
+    y = 2 * np.exp(-0.5 * times) + 5 * np.exp(-4 * times) + 1e-4 * np.cos(40 * times)
+    m = fi.Model()
+    size, root = m.param("size", shape=2, init=[4, 1]), m.param("root", shape=2, init=[3, -1])
+    m.observe("y", dist.Normal(np.exp(-times[:, None] * root**2) @ size, 1e-4), y)
+    fit = fi.mle(m)
+    np.testing.assert_allclose(fit.point, [5, 2, 2, -(0.5**0.5)], rtol=1e-3)
+    start = np.array([1.0, 4, 1, 3])
+    twin = nearest_twin(fit.surface, fit.peak, start, np.ones(4, dtype=bool))
+    np.testing.assert_allclose(twin, [2, 5, 0.5**0.5, 2], rtol=1e-3)
