@@ -118,7 +118,7 @@ def laplace_posterior(
     density = model.compile(space=choice("space", space, ("unconstrained", "natural")))
     _require_size(density.dim, choice("order", order, (1, 2)))
     draws = whole_number("draws", draws)
-    sampling = {"rng": stream_key(rng), "threads": thread_count(threads)}
+    sampling = {"rng": stream_key(rng), "threads": thread_count(threads), "progress": progress}
     peaks = peaks or find_peaks(density, whole_number("starts", starts, 0))
     posterior = LaplacePosterior(density, peaks, order, draws, sampling)
     if check and posterior.modes[0].kind != "missing":

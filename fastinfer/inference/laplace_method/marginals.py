@@ -12,17 +12,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fastinfer._kernels import steps as compiled_steps
 from fastinfer.arguments import Array
 from fastinfer.inference.laplace_method.derivatives import Smooth
 from fastinfer.inference.laplace_method.modes import Mode
+from fastinfer.inference.peak.quadratic import LARGE_DIM
 from fastinfer.inference.results import GridMarginal, Marginal, MixedMarginal
+from fastinfer.reference import steps as lapack_steps
 
 # In nats below the top: how far a ridge is followed, and how far it must get before breaking off.
 _DEPTH = 30.0
 _LEAST_DEPTH = 9.0
 _MOST_STEPS = 250
 _MOST_CORRECTIONS = 10
-_SETTLED_GAIN = 1e-7
+_SETTLED_GAIN = 1e-6
 _FAR_SDS = np.logspace(0, 12, 40)
 
 
@@ -106,14 +109,15 @@ class _Ridge:
     def _descend(self, start: _Station, side: int) -> list[_Station] | None:
         """Follow one side, in steps short enough for interpolation to be accurate."""
         stations, depths = [start], [0.0]
-        step, travelled = 0.5, 0.0
+        step, travelled, turn = 0.5, 0.0, np.zeros_like(start.point)
         for _ in range(_MOST_STEPS):
             here = stations[-1]
             room = self._room(here, side)
             if room <= 1e-13 * travelled:
                 return stations[1:]
             length = room if step > 0.7 * room else step
-            there = self._settle(here.point + side * length * here.tangent)
+            guess = here.point + length * (side * here.tangent + length / 2 * turn)
+            there = self._settle(guess, depths[-1])
             if there is not None and not side * (there.value - here.value) > 0:
                 break
             allowed = min(0.004 * math.exp(min(max(depths[-1], 0), 20) / 4), 0.3)
@@ -123,6 +127,7 @@ class _Ridge:
                     break
                 continue
             travelled += length
+            turn = side * (there.tangent - here.tangent) / length
             beyond = max(min(travelled + 1, self._room(there, side)), 1e-300)
             stations.append(there)
             depths.append(start.log_mass - there.log_mass - math.log(beyond) - self._log_share)
@@ -148,51 +153,58 @@ class _Ridge:
         across = (here.normal + there.normal) @ (self._whiten @ (there.point - here.point)) / 2
         return float(abs(there.height - here.height - across * (here.pull + there.pull) / 2))
 
-    def _settle(self, point: Array) -> _Station | None:
-        """Climb by Newton's method within the level set; the grid need not be regular."""
-        factor, (lower, upper) = self._mode.factor, self._mode.density.bounds
+    def _settle(self, point: Array, depth: float = 0.0) -> _Station | None:
+        """Climb by Newton's method within the level set; the grid need not be regular.
+
+        The deeper a station lies, the less its error weighs, and the sooner it counts as settled.
+        """
+        factor, density = self._mode.factor, self._mode.density
+        enough = _SETTLED_GAIN * math.exp(min(max(depth, 0.0), 6.0))
         for _ in range(_MOST_CORRECTIONS):
-            inside = np.minimum(np.maximum(point, lower), upper)
-            if np.linalg.norm(self._whiten @ (inside - point)) > 1e-9:
-                return None
-            height, gradient, hessian = self._mode.density.value_grad_hessian(inside)
-            value, slope, bend = self._g.element(inside, self._index)
+            if density.space == "natural":
+                wanted, point = point, np.clip(point, *density.bounds)
+                if math.hypot(*self._whiten @ (wanted - point)) > 1e-9:
+                    return None
+            height, gradient, hessian = density.value_grad_hessian(point)
+            value, slope, bend = self._g.element(point, self._index)
             slope, gradient = slope @ factor, gradient @ factor
-            rate = math.hypot(*slope)
+            rate = math.sqrt(slope @ slope)
             if not (0 < rate < math.inf and math.isfinite(height + value)):
                 return None
             normal = slope / rate
             pull = float(gradient @ normal)
-            lagrangian = factor.T @ (bend * (pull / rate) - hessian) @ factor
-            solved = _solve_within(lagrangian, gradient - pull * normal, normal)
-            if solved is None:
+            plane = _Plane(factor.T @ (hessian - bend * (pull / rate)) @ factor, normal)
+            step, gain, log_det = plane.solve(gradient - pull * normal)
+            if not math.isfinite(gain + log_det):
                 return None
-            step, lean, half_log_det = solved
-            point, gain = inside + factor @ step, float(step @ gradient) / 2
-            if gain < _SETTLED_GAIN:
-                log_mass = height + gain - half_log_det + self._log_volume
-                per_unit, tangent = log_mass - math.log(rate), factor @ (normal - lean)
+            point = point + factor @ step
+            if gain < enough:
+                log_mass = height + gain - log_det / 2 + self._log_volume
+                per_unit, tangent = log_mass - math.log(rate), factor @ (normal + plane.drift())
                 return _Station(point, value, height, log_mass, per_unit, normal, pull, tangent)
         return None
 
 
-def _solve_within(
-    curvature: Array, gradient: Array, normal: Array
-) -> tuple[Array, Array, float] | None:
-    """Work in the plane at right angles to `normal`, or return None if it holds no maximum.
+class _Plane:
+    """A Hessian within the plane at right angles to a unit vector, with -1 across it."""
 
-    Returns Newton's step, how far the maximum falls back as the plane advances, and half the log
-    determinant of the curvature within the plane.
-    """
-    if len(normal) == 1:
-        return np.zeros(1), np.zeros(1), 0.0
-    coupling = curvature @ normal
-    across = coupling @ normal
-    half = np.outer(normal, coupling - (across + 1) / 2 * normal)
-    within = curvature - half - half.T  # The curvature across the plane is replaced by 1.
-    try:
-        half_log_det = float(np.log(np.linalg.cholesky(within).diagonal()).sum())
-        step, lean = np.linalg.solve(within, np.array([gradient, coupling - across * normal]).T).T
-    except np.linalg.LinAlgError:
-        return None
-    return (step, lean, half_log_det) if math.isfinite(half_log_det + step.sum()) else None
+    def __init__(self, hessian: Array, normal: Array) -> None:
+        coupling = hessian @ normal
+        self._coupling = coupling - (coupling @ normal) * normal
+        self._hessian = np.array([[-1.0]])
+        if len(normal) > 1:
+            half = normal[:, np.newaxis] * (coupling + self._coupling + normal) / 2
+            self._hessian = hessian - half - half.T
+
+    def solve(self, gradient: Array) -> tuple[Array, float, float]:
+        """Return Newton's step, its gain and the log determinant, or NaN if there is no maximum."""
+        dim = len(gradient)
+        kernels, step = compiled_steps if dim <= LARGE_DIM else lapack_steps, np.zeros(dim)
+        length, log_det, _, _ = kernels.newton_step(
+            gradient, gradient, self._hessian, np.empty((dim, dim)), step
+        )
+        return step, length * length / 2, log_det
+
+    def drift(self) -> Array:
+        """Return how the maximum moves within the plane as the plane advances."""
+        return self.solve(self._coupling)[0]
