@@ -123,7 +123,7 @@ def quadrature_posterior(
     """
     density, workers = density_of(model), Workers(threads, progress)
     require_rank(rule, density.dim)
-    target = target_of(density, model.unknown_names, workers)
+    target = target_of(density, tuple(density.natural), workers)
     land = peaks if isinstance(peaks, Landscape) else survey(density, target, peaks)
     budget = max_evaluations or default_budget(target, seconds)
     return QuadraturePosterior(density, land, target, (rtol, rule, budget), workers, rng)
@@ -150,7 +150,8 @@ class QuadraturePosterior(Posterior):
         found = self._first = self._integrate(target, budget)
         # No rule can see rounding in the density's constants, so the claim has a floor.
         error = max(found.error + land.unreachable, min(self._rtol / 10, 1e-9))
-        error = math.inf if land.improper else error
+        error = self._error = math.inf if land.improper else error
+        self._means, self._sds = by_name(density, found.mean), by_name(density, found.sd)
         super().__init__(
             density,
             method="quadrature",
@@ -193,12 +194,9 @@ class QuadraturePosterior(Posterior):
             warn(f"Quadrature could find {what} only to within {error:.1g}.")
 
     def _moments(self, expression: Expr) -> tuple[Array, Array, float]:
-        names = self.model.unknown_names
-        for name in names:
-            if self.density.natural[name] is expression:
-                first = self._first
-                mean, sd = (by_name(self.density, names, each) for each in (first.mean, first.sd))
-                return mean[name], sd[name], self.check.error
+        for name, natural in self.density.natural.items():
+            if natural is expression:
+                return self._means[name], self._sds[name], self._error
         moments: tuple[Array, Array, float] = self._recalled("moments", expression, self._pass)
         return moments
 
@@ -322,7 +320,7 @@ def _check(density: Density, land: Landscape, found: Integral, error: float, rto
         )
     figures: dict[str, Any] = {"error": error, "rtol": rtol, "rule": found.rule}
     figures |= {"evaluations": found.evaluations, "peaks": len(land.frames)}
-    if np.isinf(found.sd).any():
-        sds = by_name(density, density.model.unknown_names, found.sd)
+    if math.inf in found.sd.tolist():
+        sds = by_name(density, found.sd)
         figures["infinite_variance"] = " ".join(n for n, sd in sds.items() if np.isinf(sd).any())
     return Check.of(reasons, **figures)

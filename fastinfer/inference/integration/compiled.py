@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -57,11 +56,10 @@ def target_of(density: Density, quantities: Sequence[str | Expr], workers: Worke
     return Target(function.batch_function, function.cost, *workers)
 
 
-def by_name(density: Density, names: Sequence[str], flat: Array) -> dict[str, Array]:
-    """Split values that are laid out like the quantities of a target."""
+def by_name(density: Density, flat: Array) -> dict[str, Array]:
+    """Split the values of all unknowns, laid end to end."""
     parts, start = {}, 0
-    for name in names:
-        shape = density.model[name].shape
-        parts[name] = flat[start : start + math.prod(shape)].reshape(shape)
-        start += math.prod(shape)
+    for name, natural in density.natural.items():
+        parts[name] = flat[start : start + natural.size].reshape(natural.shape)
+        start += natural.size
     return parts

@@ -49,6 +49,8 @@ class Frame:
     @cached_property
     def whitener(self) -> Array:
         """The matrix that takes ``x - centre`` to z."""
+        if self.rank == len(self.centre):
+            return np.asarray(np.linalg.inv(self.factor), dtype=np.float64)
         whitener = np.zeros(self.factor.shape[::-1])
         whitener[:, self.moving] = np.linalg.inv(self.factor[self.moving])
         return whitener

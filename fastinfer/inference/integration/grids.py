@@ -171,8 +171,10 @@ def error_after(differences: Sequence[float]) -> float:
 
     No step more than doubles the correct digits, so a closer agreement than that is luck.
     """
-    if len(differences) < 2:
-        return 30 * differences[0] if differences else math.inf
+    if not differences:
+        return math.inf
+    if len(differences) == 1:  # The closer two grids agree, the less likely it is to be luck.
+        return differences[0] * (30 if differences[0] > 1e-7 else 4)
     before, last = differences[-2:]
     return max(last, before**2) if 15 * last < before else max(3 * last, before)
 
@@ -181,8 +183,8 @@ def gauss_hermite(problem: Problem, allowance: int, *, persist: bool = False) ->
     """Raise the number of nodes while, unless told to `persist`, the tolerance is in sight."""
     rank, pieces = problem.rank, len(problem.pieces)
     refinement = _Refinement(problem, "gauss_hermite", allowance)
-    # A pass costs about 50 microseconds however few its nodes, so tiny ones are skipped.
-    cheap = sum(size**rank * problem.target.cost < 2e-5 for size in _HERMITE_SIZES[1:5])
+    # A pass costs about 80 microseconds however few its nodes, so tiny ones are skipped.
+    cheap = sum(size**rank * problem.target.cost < 8e-5 for size in _HERMITE_SIZES[1:7])
     sizes = _HERMITE_SIZES[max(cheap, 1 if problem.rtol < 1e-4 else 0) :]
     for level, size in enumerate(sizes):
         expected = (

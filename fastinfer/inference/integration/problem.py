@@ -86,6 +86,15 @@ def fit_piece(target: Target, frame: Frame, *, resize: bool = True) -> tuple[Pie
     return fit_piece(target, frame.stretched(widths), resize=False)
 
 
+def _usable_spread(spread: float, size: float, default: float) -> float:
+    floored = max(spread, _LEAST_SPREAD * abs(size))
+    return floored if 1e-300 < floored < math.inf else default
+
+
+def _scales(spreads: Array, sizes: Array, defaults: Array) -> Array:
+    return 1 / np.array([*map(_usable_spread, spreads.tolist(), sizes.tolist(), defaults.tolist())])
+
+
 class Problem:
     """The state that successive rules share.
 
@@ -113,7 +122,7 @@ class Problem:
         main, quantities = fitted[masses.index(max(masses))]
         self.offsets = np.where(np.isfinite(quantities[:, 0]), quantities[:, 0], 0)
         changes = abs(quantities[:, 1 : 1 + 2 * self.rank] - self.offsets[:, None])
-        self.scales = 1 / self._usable_spread(np.fmax.reduce(changes, axis=1), self.offsets, 1.0)
+        self.scales = _scales(np.fmax.reduce(changes, axis=1), self.offsets, np.ones(len(changes)))
         self.orders = np.full(len(quantities), 2) if orders is None else orders
         #: The error that rounding alone causes, which no rule can lower.
         self.rounding = 4 * _EPSILON * (abs(main.height) + 50)
@@ -155,16 +164,17 @@ class Problem:
         if not 0 < mass < math.inf:
             unknown = np.full(len(self.offsets), np.nan)
             return Estimate(rule, math.nan, unknown, unknown, improper=mass > 0)
-        first, second, far_first, far_second = sums[:, 1:] / mass
+        moments = sums[:, 1:] / mass
+        first, second, far_first, far_second = moments[0], moments[1], moments[2], moments[3]
         error, orders = loss / mass + self.rounding, self.orders
-        if not math.isfinite(second.sum()) or far_first.any():
+        if any(far_first.tolist()) or not math.isfinite(sum(second.tolist())):
             shares = np.array([far_first / (far_first + abs(first) + 1), far_second / (second + 1)])
             exists = shares < _DIVERGENT_SHARE
             orders = self.orders = np.minimum(orders, exists[0] * (1 + exists[1]))
             error += float(np.max(shares, where=orders > [[0], [1]], initial=0)) ** 3
         mean = self.offsets + first / self.scales
         sd = np.sqrt(np.maximum(second - first * first, 0)) / self.scales
-        if orders.min(initial=2) < 2:
+        if min(orders.tolist(), default=2) < 2:
             mean[orders < 1] = np.nan
             sd[orders < 2] = np.where(np.isnan(second[orders < 2]), np.nan, np.inf)
         return Estimate(rule, self.shift + math.log(mass), mean, sd, error)
@@ -173,18 +183,24 @@ class Problem:
         """Make later sums come out near 1, so that thresholds and errors are relative."""
         if math.isfinite(estimate.log_integral):
             self.shift = estimate.log_integral
-            self.scales = 1 / self._spreads(estimate)
+            self.scales = _scales(estimate.sd, estimate.mean, 1 / self.scales)
             self.offsets = np.where(np.isfinite(estimate.mean), estimate.mean, self.offsets)
 
-    def gaps(self, one: Estimate, other: Estimate) -> Array:
+    def gaps(self, one: Estimate, other: Estimate) -> list[float]:
         """Return the differences between two estimates, in the units of an error."""
-        moments = np.array([one.mean - other.mean, one.sd - other.sd]) / self._spreads(one)
-        return np.append(moments[self.orders > [[0], [1]]], one.log_integral - other.log_integral)
+        gaps = [one.log_integral - other.log_integral]
+        columns = self.orders, self.scales, one.mean, one.sd, other.mean, other.sd
+        for order, scale, mean, sd, *theirs in zip(
+            *(each.tolist() for each in columns), strict=True
+        ):
+            unit = _usable_spread(sd, mean, 1 / scale)
+            gaps += [(mean - theirs[0]) / unit, (sd - theirs[1]) / unit][:order]
+        return gaps
 
     def distance(self, one: Estimate, other: Estimate) -> float:
         """Return the largest of the gaps."""
-        largest = float(abs(self.gaps(one, other)).max())
-        return math.inf if math.isnan(largest) else largest
+        gaps = self.gaps(one, other)
+        return math.inf if math.isnan(sum(gaps)) else max(map(abs, gaps))
 
     def drop_divergent_moments(self, reach: float = 1e80) -> float:
         """Stop following moments that power-law tails show not to exist.
@@ -205,14 +221,6 @@ class Problem:
             self.orders = np.where(diverges, np.minimum(self.orders, order - 1), self.orders)
         remaining = mass_growth + self.orders[:, None] * growth
         return math.exp(4 * np.max(remaining, where=has_mass & (remaining < 0), initial=-np.inf))
-
-    def _spreads(self, estimate: Estimate) -> Array:
-        return self._usable_spread(estimate.sd, estimate.mean, 1 / self.scales)
-
-    @staticmethod
-    def _usable_spread(spread: Array, size: Array, default: Array | float) -> Array:
-        floored = np.maximum(spread, _LEAST_SPREAD * abs(size))
-        return np.where((floored > 1e-300) & (floored < np.inf), floored, default)
 
     def _partition(self) -> Mixture:
         # Normal kernels split a normal mixture exactly, but hand heavy tails over too abruptly.

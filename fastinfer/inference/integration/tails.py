@@ -61,19 +61,26 @@ def probe(target: Target, frame: Frame, peak: Peak) -> tuple[Array | None, float
     count = rays.shape[1]
     points = frame.centre[:, None] + (rays[:, :, None] * _RADII).reshape(frame.rank, -1)
     heights = target.values(points)[0].reshape(count, len(_RADII)) - peak.value
-    powers = np.ones((count, 1))
-    powers[:: count // 2] = frame.rank
-    suspect = _fails_to_fall(heights[:, :-1], heights[:, 1:], powers * _LOG_STEPS)
+    powers, widening = _widening(count, frame.rank)
+    suspect = _fails_to_fall(heights[:, :-1], heights[:, 1:], widening)
     lost = 0.0
     for ray in np.flatnonzero(suspect.any(axis=1) | (heights[:, 0] == np.inf)):
         line = _Line(target, frame.centre, rays[:, ray], peak.value)
         reached = _last_finite(heights[ray])
         end = _RADII[min(reached + 1, len(_RADII) - 1)]
-        if reached >= _FAR and suspect[ray, reached - 1] and line.is_level(end, powers[ray, 0]):
+        if reached >= _FAR and suspect[ray, reached - 1] and line.is_level(end, powers[ray]):
             return rays[:, ray], 0.0
         if (heights[ray, reached + 1 : reached + 2] == np.inf).any():
             lost = max(lost, line.lost_mass(end))
     return None, lost
+
+
+@lru_cache(maxsize=32)
+def _widening(count: int, rank: int) -> tuple[Array, Array]:
+    """Return the power of r by which each ray's share of space grows, and its log at each step."""
+    powers = np.ones(count)
+    powers[:: count // 2] = rank
+    return powers, np.outer(powers, _LOG_STEPS)
 
 
 def _fails_to_fall(inner: Array, outer: Array, widening: Array | float) -> NDArray[np.bool_]:
