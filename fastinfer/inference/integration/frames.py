@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastinfer.arguments import Array
+from fastinfer.inference.peak import Peak
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +30,17 @@ class Frame:
 
     centre: Array
     factor: Array
+
+    @classmethod
+    def of(cls, peak: Peak) -> Frame:
+        """Return the frame of a peak's curvature."""
+        frame = cls(peak.point, np.ascontiguousarray(peak.root))
+        if (
+            peak.factor is not None
+        ):  # These are in hand, and LAPACK's overhead shows on small models.
+            whitener = np.ascontiguousarray(peak.factor.T)
+            vars(frame).update(whitener=whitener, log_volume=-peak.log_det / 2)
+        return frame
 
     @property
     def rank(self) -> int:

@@ -107,7 +107,7 @@ def sweep(
     keep: bool = False,
 ) -> list[Sweep] | None:
     """Flood each piece's grid, or return None if one takes more than its part of `allowance`."""
-    share = max(allowance, 0) // len(grids)
+    share, threshold = max(allowance, 0) // len(grids), min(threshold, 1e-3 * problem.shelf)
     found = problem.target.run(
         lambda piece, function, control: kernels.grid_sums(
             problem.integrand(piece, problem.pieces[piece].frame, function),

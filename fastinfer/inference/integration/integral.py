@@ -183,7 +183,7 @@ def _attempts(problem: Problem) -> Iterator[Estimate | None]:
 
 
 def _try_gauss_hermite(problem: Problem) -> Estimate | None:
-    if problem.rank > grids.MAX_RANK or problem.least_fall < _NORMAL_ENOUGH:
+    if problem.rank > grids.MAX_RANK or problem.least_fall < _NORMAL_ENOUGH or problem.shelf < 1:
         return None
     return grids.gauss_hermite(problem, problem.left // 3)
 

@@ -25,7 +25,8 @@ if TYPE_CHECKING:
     from fastinfer.model import Density
 
 MAX_PEAKS = 32
-_NEGLIGIBLE = 45.0  # A peak this far below the highest, in log density, is left out.
+_NEGLIGIBLE = 45.0  # A peak this far below the greatest, in log mass, is left out.
+_WIDEST = 12.0  # The log of how much wider than a known peak, on each axis, a lower one may be.
 _MOST_POLISHED = 3 * MAX_PEAKS
 _QUICK_SECONDS = 0.02
 _THOROUGH_SECONDS = 0.3
@@ -108,16 +109,17 @@ class _Explorer:
         self.density, self.target, self.land = density, target, Landscape()
         self.budget = min(40 + 20 * density.dim, 300)
         self.step_cost = 3 * target.cost + 2e-7 + 2e-9 * density.dim**2
-        self.polished, self.top = 0, -math.inf
+        self.polished, self.top, self.floor = 0, -math.inf, -math.inf
 
     def frame_of(self, peak: Peak) -> Frame:
-        frame = Frame(peak.point, np.ascontiguousarray(peak.root))
+        frame = Frame.of(peak)
         return frame if peak.converged else fit_piece(self.target, frame)[0].frame
 
     def add(self, peak: Peak, frame: Frame) -> None:
         self.land.peaks.append(peak)
         self.land.frames.append(frame)
         self.top = max(self.top, peak.value)
+        self.floor = self.top - _NEGLIGIBLE - _WIDEST * min(frame.rank, 8)
 
     def is_known(self, point: Array, radius: float) -> bool:
         return any(frame.holds(point, radius) for frame in self.land.frames)
@@ -160,7 +162,7 @@ class _Explorer:
         if frame.rank == 1:
             starts.append(self.bumps(frame, 16 * count))
         ends, heights = self.climb(frame, np.concatenate(starts))
-        fresh = (heights > self.top - _NEGLIGIBLE) & (np.einsum("ij,ij->i", ends, ends) >= 1)
+        fresh = (heights > self.floor) & (np.einsum("ij,ij->i", ends, ends) >= 1)
         if fresh.any():
             self.polish(frame.points(ends[fresh].T).T, heights[fresh])
 
@@ -186,9 +188,13 @@ class _Explorer:
             points, failures = points[1:], failures + (len(land.frames) == seen)
 
     def consider(self, peak: Peak) -> None:
-        if peak.value < self.top - _NEGLIGIBLE or self.is_known(peak.point, 0.5):
+        land = self.land
+        if peak.value < self.floor or self.is_duplicate(peak):
             return
-        frame, home = self.frame_of(peak), self.land.frames[0]
+        frame, home = self.frame_of(peak), land.frames[0]
+        masses = [p.value + f.log_volume for p, f in zip(land.peaks, land.frames, strict=True)]
+        if peak.value + frame.log_volume < max(masses) - _NEGLIGIBLE and peak.value < self.top:
+            return
         if not (peak.converged or self.is_summit(frame)):
             if not self.is_known(peak.point, 10) and self.stays_high(peak):
                 self.note_improper(peak.point - home.centre)
@@ -196,6 +202,21 @@ class _Explorer:
             self.add(peak, frame)
         else:
             self.land.reasons.append(f"the density has more than {MAX_PEAKS} peaks")
+
+    def is_duplicate(self, peak: Peak) -> bool:
+        """Whether this is a known peak again. Searches stop at different places along a kink."""
+        land = self.land
+        for index, (known, frame) in enumerate(zip(land.peaks, land.frames, strict=True)):
+            if peak.converged and known.converged:
+                if max(known.distance(peak.point), peak.distance(known.point)) < 0.5:
+                    return True
+            elif frame.holds(peak.point, 10):
+                path = np.linspace(known.point, peak.point, 9, axis=1)
+                if self.target.heights(path).min() > min(known.value, peak.value) - 1e-6:
+                    if peak.value > known.value + 1e-3:
+                        land.peaks[index], land.frames[index] = peak, self.frame_of(peak)
+                    return True
+        return False
 
     def stays_high(self, peak: Peak) -> bool:
         """Whether a search that found no top is on a ridge, and not just slow on its way home."""

@@ -19,6 +19,8 @@ from fastinfer.inference.integration.target import Integrand, Target
 
 _EPSILON = float(np.finfo(np.float64).eps)
 _PROBE_RADII = (1.0, 7.0)
+_SHELF_RADII = 8 * 6.0 ** np.arange(9)
+_LOG_SHELF_RADII = np.log(_SHELF_RADII).tolist()
 _WIDTHS = 2.0 ** np.arange(-200, 201)
 # A moment diverges if the nodes of tiny weight hold this much of it. They span the outer two thirds
 # of a rule's logarithmic reach, so what lies beyond the rule is about the cube of their share.
@@ -44,18 +46,40 @@ class Estimate:
 
 
 class Piece(NamedTuple):
-    """A peak's frame and height, and the lesser fall seven sds out along each axis."""
+    """A peak's frame and height, and how the density falls away from it.
+
+    `falls` is the lesser fall seven sds out along each axis. `shelf` is the density, relative to
+    the peak, of any low and wide part beyond that still holds mass, as under a spike; or else 1.
+    """
 
     frame: Frame
     height: float
     falls: Array
+    shelf: float
+
+
+def _generic_direction(rank: int) -> Array:
+    direction = np.cos(np.arange(rank))
+    return direction / math.hypot(*direction)
 
 
 @cache
 def _probes(rank: int) -> Array:
-    """The centre, then both ends of each axis at each radius."""
+    """The centre, both ends of each axis at each radius, and both ways along one far ray."""
     ends = [sign * radius * np.eye(rank) for radius in _PROBE_RADII for sign in (1, -1)]
-    return np.hstack([np.zeros((rank, 1)), *ends])
+    ray = np.outer(_generic_direction(rank), _SHELF_RADII)
+    return np.hstack([np.zeros((rank, 1)), *ends, ray, -ray])
+
+
+def _shelf(heights: list[float], top: float, rank: int) -> float:
+    """Return the lowest relative density on the way to where the mass of a shell rises again."""
+    lowest, previous, shelf = top, math.inf, 1.0
+    for height, log_radius in zip(heights, _LOG_SHELF_RADII, strict=True):
+        shell = height - top + rank * log_radius
+        if shell > previous and shell + 2 * log_radius > -25:
+            shelf = math.exp(max(min(lowest, height) - top, -140))
+        lowest, previous = min(lowest, height), shell
+    return shelf
 
 
 def _measured_width(target: Target, frame: Frame, axis: int, height: float) -> float:
@@ -75,11 +99,13 @@ def fit_piece(target: Target, frame: Frame, *, resize: bool = True) -> tuple[Pie
     height = float(values[0, 0])
     if not math.isfinite(height):
         raise InferenceError(f"The log density is {height} at the centre of integration.")
-    falls = np.fmin(height - values[0, 1:], np.inf).reshape(2, 2, frame.rank)
-    near, far = falls.min(axis=1)
-    misleading = (near > 3) | (falls[0].max(axis=0) < 0.1)
-    if not (resize and misleading.any()):
-        return Piece(frame, height, far), values[1:]
+    rank, end = frame.rank, 1 + 4 * frame.rank
+    falls = np.fmin(height - values[0, 1:end], np.inf).reshape(2, 2, rank)
+    gentler, steeper = np.minimum(falls[:, 0], falls[:, 1]), np.maximum(*falls[0])
+    misleading = (gentler[0] > 3) | (steeper < 0.1)
+    if not (resize and any(misleading.tolist())):
+        shelf = min(_shelf(ray, height, rank) for ray in values[0, end:].reshape(2, -1).tolist())
+        return Piece(frame, height, gentler[1], shelf), values[1:]
     widths = np.ones(frame.rank)
     for axis in np.flatnonzero(misleading):
         widths[axis] = _measured_width(target, frame, int(axis), height)
@@ -115,7 +141,9 @@ class Problem:
         self.rank = frames[0].rank
         fitted = [fit_piece(target, frame) for frame in frames]
         self.pieces = [piece for piece, _ in fitted]
-        self.least_fall = min(float(piece.falls.min()) for piece in self.pieces)
+        self.least_fall = min(min(piece.falls.tolist()) for piece in self.pieces)
+        # A ray from one peak may meet another, but a shelf shows from all of them.
+        self.shelf = max(piece.shelf for piece in self.pieces)
         masses = [piece.height + piece.frame.log_volume for piece in self.pieces]
         self.shift = max(masses) + self.rank / 2 * math.log(2 * math.pi)
         self.mixture = self._partition() if len(frames) > 1 else None
@@ -209,7 +237,7 @@ class Problem:
         how much of any other moment lies beyond `reach`.
         """
         inner, outer = reach**0.25, reach**0.5
-        z = np.outer(np.cos(np.arange(self.rank)), [inner, -inner, outer, -outer])
+        z = np.outer(_generic_direction(self.rank), [inner, -inner, outer, -outer])
         values = self.target.values(self.pieces[0].frame.points(z))
         growth = np.log(
             abs((values[1:, 2:] - self.offsets[:, None]) / (values[1:, :2] - self.offsets[:, None]))

@@ -44,6 +44,19 @@ def test_two_modes_from_the_lesser():
     assert post.prob(at < 0) == pytest.approx(0.02677391805507247, abs=1e-8)
 
 
+@pytest.mark.parametrize(
+    ("dim", "width", "at"), [(1, 1e6, 0), (2, 1e4, 0), (3, 1e3, 0), (5, 1e5, 1)]
+)
+def test_a_wide_slab_under_or_beside_a_spike(dim, width, at):
+    def log_density(x):
+        slab = -np.sum((x / width - at) ** 2) / 2 - dim * math.log(width)
+        return np.logaddexp(-np.sum(x**2) / 2, slab)
+
+    post = fi.quadrature(factor_model(log_density, shape=dim), rtol=1e-6)
+    assert post.log_evidence == pytest.approx(math.log(2 * math.tau ** (dim / 2)), abs=1e-6)
+    assert post.sd("x") == pytest.approx(math.sqrt(0.5 + width**2 * (0.5 + at / 4)), rel=1e-6)
+
+
 def test_the_jacobian_is_included():
     m = fi.Model()
     rate = m.param("rate", dist.Gamma(1, 1))
