@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -20,10 +21,14 @@ from fastinfer.inference.peak.quadratic import LARGE_DIM
 from fastinfer.inference.results import GridMarginal, Marginal, MixedMarginal
 from fastinfer.reference import steps as lapack_steps
 
+if TYPE_CHECKING:
+    from fastinfer.model import Density
+
 # In nats below the top: how far a ridge is followed, and how far it must get before breaking off.
 _DEPTH = 30.0
 _LEAST_DEPTH = 9.0
 _MOST_STEPS = 250
+_MOST_SECONDS = 3.0  # By an estimate, so that the choice is the same on every machine.
 _MOST_CORRECTIONS = 10
 _SETTLED_GAIN = 1e-6
 _FAR_SDS = np.logspace(0, 12, 40)
@@ -41,6 +46,13 @@ class _Station:
     normal: Array  #: The unit vector across the level set.
     pull: float  #: The slope of `height` along `normal`.
     tangent: Array  #: How `point` moves per unit of length along `normal`.
+
+
+def is_affordable(density: Density, count: int) -> bool:
+    """Whether to follow the ridges of `count` elements, at some twenty Hessians each."""
+    dim, evaluation = density.dim, density.function.cost if density.traced else 1e-4
+    station = 5e-5 + evaluation * dim / 4 + 3e-10 * dim**3
+    return count == 1 or 20 * count * station < _MOST_SECONDS
 
 
 def laplace_marginal(modes: Sequence[Mode], g: Smooth, index: int) -> Marginal | None:

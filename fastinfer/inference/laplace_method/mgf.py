@@ -11,7 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from fastinfer.arguments import Array
-from fastinfer.inference.laplace_method.derivatives import Smooth
+from fastinfer.expr.math import ndtri
+from fastinfer.inference.laplace_method.derivatives import MOST_FOR_HIGHER_ORDER, Smooth
 from fastinfer.inference.laplace_method.modes import Mode
 
 _PROBE_SDS = 1.5
@@ -59,6 +60,23 @@ def cumulants(mode: Mode, g: Smooth, *, matrix: bool = False) -> Cumulants:
         covariance += products(moved, moved) / 2
     covariance += products(partner, slopes)
     return Cumulants(mean, (covariance + covariance.T) / 2, unexplained)
+
+
+def standard_quantiles(mode: Mode, g: Smooth, levels: Array) -> Array:
+    """Return the quantiles of an affine g in sds from its mean, levels first.
+
+    They are those of a shifted lognormal with the skewness that l_ijk gives, which agrees with the
+    Cornish-Fisher correction but never turns back.
+    """
+    z = ndtri(levels)[:, np.newaxis]
+    if len(mode.point) > MOST_FOR_HIGHER_ORDER:
+        return np.repeat(z, g.size, axis=1)
+    slopes = g.linearised(mode.point)[1] @ mode.factor
+    units = slopes / np.maximum(np.linalg.norm(slopes, axis=1, keepdims=True), 1e-300)
+    sheets = zip(units.T, mode.higher.third, strict=True)
+    skewness = sum(share * np.einsum("ki,ki->k", units @ sheet, units) for share, sheet in sheets)
+    shape = np.where(abs(skewness) > 1e-12, skewness, 1e-12) / 3
+    return np.asarray(np.expm1(shape * z - shape**2 / 2) / shape)
 
 
 def _remainder(g: Smooth, point: Array, direction: Array, series: Array) -> Array:

@@ -14,8 +14,9 @@ from fastinfer.arguments import Array, choice
 from fastinfer.errors import InferenceError, UnsupportedError
 from fastinfer.expr import Expr
 from fastinfer.inference.laplace_method import fully_exponential, moments
-from fastinfer.inference.laplace_method.derivatives import MOST_FOR_HIGHER_ORDER, Smooth
-from fastinfer.inference.laplace_method.marginals import laplace_marginal
+from fastinfer.inference.laplace_method.derivatives import Smooth
+from fastinfer.inference.laplace_method.marginals import is_affordable, laplace_marginal
+from fastinfer.inference.laplace_method.mgf import standard_quantiles
 from fastinfer.inference.laplace_method.survey import survey
 from fastinfer.inference.results import Check, Draws, Marginal, Posterior, Quantity
 from fastinfer.inference.results.marginal import plain
@@ -24,8 +25,6 @@ if TYPE_CHECKING:
     from fastinfer.inference.peak import Peak
     from fastinfer.model import Density
 
-# A Laplace marginal takes some forty Hessians, so a longer quantity is left to the draws.
-_MOST_MARGINALS = 300
 _MOST_REMEMBERED = 256
 
 
@@ -142,6 +141,11 @@ class LaplacePosterior(Posterior):
         return self._laplace_marginals(expression)[0] or super()._marginal(expression)
 
     def _quantiles(self, expression: Expr, levels: Array) -> Array:
+        g, (mode, *others) = self._about(expression).g, self.modes
+        is_one_bell = mode.kind == "regular" and not others
+        if is_one_bell and not is_affordable(self.density, g.size) and g.is_affine:
+            standard = standard_quantiles(mode, g, levels).reshape(len(levels), *expression.shape)
+            return self._mean(expression) + self._sd(expression) * standard
         marginals = self._laplace_marginals(expression)
         found = np.empty((len(levels), len(marginals)))
         if not all(marginals):
@@ -188,11 +192,8 @@ class LaplacePosterior(Posterior):
         if answers.marginals is None:
             g = answers.g
             marginals: list[Marginal | None] = [None] * g.size
-            affordable = g.size == 1 or (
-                g.size <= _MOST_MARGINALS and self.density.dim <= MOST_FOR_HIGHER_ORDER
-            )
             with contextlib.suppress(UnsupportedError), np.errstate(all="ignore"):
-                if affordable and not g.has_kinks:
+                if is_affordable(self.density, g.size) and not g.has_kinks:
                     marginals = [laplace_marginal(self.modes, g, k) for k in range(g.size)]
             answers.marginals = marginals
         return answers.marginals

@@ -72,6 +72,15 @@ def test_each_mode_counts_once_whether_or_not_their_ridges_meet(gap):
     assert_matches(across, stats.norm())
 
 
+def test_the_intervals_of_a_very_long_linear_quantity_keep_their_skew():
+    model = fi.Model.from_function(lambda x: np.sum(30 * x - np.exp(x)), np.zeros(2))
+    scales = np.linspace(1, 2, 5000)
+    lower, upper = fi.laplace(model, check=False).interval(scales * model["x"][0])
+    truth = stats.loggamma(30)
+    assert lower / scales == pytest.approx(truth.ppf(0.025), abs=0.01 * truth.std())
+    assert upper / scales == pytest.approx(truth.ppf(0.975), abs=0.01 * truth.std())
+
+
 def test_a_function_that_folds_back_is_read_from_the_draws():
     model = fi.Model()
     x = model.param("x", dist.Normal(1, 1))
