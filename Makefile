@@ -3,10 +3,11 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 C_FILES = $(shell find csrc -name '*.[ch]')
 CYTHON_FILES = $(wildcard $(addprefix fastinfer/_kernels/*.,pyx pxd pxi))
+STUBS = $(subst /,.,$(basename $(wildcard fastinfer/_kernels/*.pyi)))
 PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --dist worksteal
 SANITIZED := build/sanitize
 
-.PHONY: build demo test test-slow test-sanitized lint bench clean
+.PHONY: build demo test test-slow test-sanitized test-wheel test-emulated lint bench wheel clean
 
 demo: build
 	$(BIN)/fastinfer demo
@@ -27,13 +28,26 @@ test-sanitized: $(VENV)/.test
 		LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)" \
 		$(abspath $(BIN))/python -m pytest -n auto --capture=sys tests/kernels
 
-lint: $(VENV)/.test $(VENV)/.lint
+test-wheel: wheel
+	tools/test_installs.sh $(PYTHON)
+
+test-emulated: build $(VENV)/.test
+	tools/test_emulated.sh $(abspath $(BIN))/python
+
+wheel: $(VENV)/.wheel
+	rm -rf dist build/unrepaired
+	$(BIN)/python -m build --quiet --outdir build/unrepaired
+	PATH="$(abspath $(BIN)):$$PATH" auditwheel repair --strip --wheel-dir dist build/unrepaired/*.whl
+	mv build/unrepaired/*.tar.gz dist
+
+lint: build $(VENV)/.test $(VENV)/.lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/cython-lint $(CYTHON_FILES)
 	$(BIN)/clang-format --dry-run --Werror $(C_FILES)
 	$(BIN)/lint-imports
 	$(BIN)/mypy
+	$(BIN)/python -m mypy.stubtest --concise --mypy-config-file pyproject.toml $(STUBS)
 
 bench: build $(VENV)/.bench
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m pytest benchmarks
@@ -42,7 +56,7 @@ build: $(VENV)/.installed
 	$(BIN)/python setup.py -q build_ext --inplace
 
 clean:
-	rm -rf build $(VENV) fastinfer/_kernels/*.so
+	rm -rf build dist $(VENV) fastinfer/_kernels/*.so
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -51,6 +65,6 @@ $(VENV)/.installed: pyproject.toml
 	$(BIN)/python -m pip install --quiet --no-build-isolation --editable .
 	touch $@
 
-$(VENV)/.test $(VENV)/.lint $(VENV)/.bench: $(VENV)/.%: $(VENV)/.installed
+$(VENV)/.test $(VENV)/.lint $(VENV)/.bench $(VENV)/.wheel: $(VENV)/.%: $(VENV)/.installed
 	$(BIN)/python -m pip install --quiet --no-build-isolation --editable ".[$*]"
 	touch $@

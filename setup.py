@@ -5,6 +5,8 @@ and UBSan, and builds the AVX-512 target from plain 64-byte vectors so that any 
 """
 
 import os
+import platform
+import sys
 import sysconfig
 from pathlib import Path
 
@@ -32,8 +34,19 @@ elif MODE == "sanitize":
     COMMON += [*LINK, "-O1", "-g1", "-DFI_EMULATED_AVX512"]
     AVX512 = [*AVX2, "-DFI_VECTOR_BYTES=64"]
 
+OPTIONS = {"bdist_wheel": {"py_limited_api": "cp311"}}
+PLATFORM = sysconfig.get_platform()
+if sys.platform == "darwin":
+    # The targets differ by CPU, so there is no universal build.
+    PLATFORM = os.environ.setdefault("ARCHFLAGS", f"-arch {platform.machine()}")
+elif sys.platform == "win32":
+    # MSVC has no vector extensions, and MinGW does not align its stack for AVX (GCC bug 54412).
+    OPTIONS["build_ext"] = {"compiler": "mingw32"}
+    KERNEL.append("-Wa,-muse-unaligned-vector-move")
+    LINK.append("-static")
+
 TARGETS = {"baseline": []}
-if sysconfig.get_platform().endswith(("x86_64", "amd64")):
+if PLATFORM.endswith(("x86_64", "amd64")):
     TARGETS |= {"avx2": AVX2, "avx512": AVX512}
 
 
@@ -102,5 +115,5 @@ setup(
         },
     ),
     cmdclass={"build_ext": BuildForEachTarget},
-    options={"bdist_wheel": {"py_limited_api": "cp311"}},
+    options=OPTIONS,
 )

@@ -36,6 +36,7 @@ from .inference.likelihood import fit_distribution as fit_distribution
 from .inference.likelihood import likelihood_ratio_test as likelihood_ratio_test
 from .inference.likelihood import mle as mle
 from .inference.likelihood import posterior_mode as posterior_mode
+from .inference.many import fit_many as fit_many
 from .inference.mcmc import ChainPosterior as ChainPosterior
 from .inference.mcmc import sample as sample
 from .inference.results import Posterior as Posterior

@@ -1,8 +1,10 @@
 """The errors and the warning that fastinfer raises. Each is also the fitting built-in."""
 
+import contextlib
+import contextvars
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from types import FrameType
 
 
@@ -87,8 +89,23 @@ def unknown_name(kind: str, name: object, known: Iterable[object]) -> UnknownNam
     return UnknownNameError(f"Unknown {kind} {name!r}. Known: {listed or 'none'}.")
 
 
+_is_silent = contextvars.ContextVar("is_silent", default=False)
+
+
+@contextlib.contextmanager
+def silenced() -> Iterator[None]:
+    """Drop this thread's `InferenceWarning`s, for a caller that reports on the checks itself."""
+    token = _is_silent.set(True)
+    try:
+        yield
+    finally:
+        _is_silent.reset(token)
+
+
 def warn(message: str) -> None:
     """Emit an `InferenceWarning` that points at the user's line."""
+    if _is_silent.get():
+        return
     frame: FrameType | None = sys._getframe()
     level = 1
     while frame and frame.f_globals.get("__name__", "").startswith(("fastinfer.", "contextlib")):

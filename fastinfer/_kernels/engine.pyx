@@ -186,10 +186,13 @@ cdef class Machine:
                 raise ShapeError(f"Input {position} must have shape {shape}, not {array.shape}.")
             memcpy(cursor, address(array), size * sizeof(double))
             cursor += size
-        self.c.control = NULL if control is None else &control.c
-        with nogil:
+        if control is None:  # Too brief to be worth waiting for the GIL again.
             run(&self.c)
-        self.c.control = NULL
+        else:
+            self.c.control = &control.c
+            with nogil:
+                run(&self.c)
+            self.c.control = NULL
         results = []
         for shape, size in self.program.outputs:
             array = empty(shape)

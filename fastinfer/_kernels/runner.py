@@ -22,6 +22,8 @@ _UNNOTICED_SECONDS = 0.02  # Far enough below 0.2 s that a poor estimate still a
 _POLL_SECONDS = 0.05
 _BAR_DELAY_SECONDS = 1.0
 
+_worker = threading.local()
+
 
 @dataclass(frozen=True)
 class Progress:
@@ -44,6 +46,12 @@ def thread_count(threads: int | None) -> int:
     return os.cpu_count() or 1
 
 
+def stop_if_asked() -> None:
+    """Inside another run's task, where no signal arrives, pass that run's interruption on."""
+    if (outer := getattr(_worker, "control", None)) is not None and outer.stopped:
+        raise KeyboardInterrupt
+
+
 def run(
     task: Callable[[int, Control], Result],
     count: int,
@@ -59,6 +67,7 @@ def run(
     is infinite and ``count <= threads``. After Ctrl-C or an error in a task, `control` tells the
     others to stop, and the exception is raised once they have.
     """
+    stop_if_asked()
     workers = min(thread_count(threads), count)
     control = Control()
     bar_wanted = progress is not None and progress.show
@@ -89,6 +98,7 @@ class _Crew(Generic[Result]):
                 started.append(done)
             for done in started:
                 while not done.wait(_POLL_SECONDS):
+                    stop_if_asked()
                     bar.show(self.control.advance(0))
             bar.show(self.control.advance(0))
         finally:
@@ -101,6 +111,7 @@ class _Crew(Generic[Result]):
         return [self.results[index] for index in sorted(self.results)]
 
     def _work(self, done: threading.Event) -> None:
+        _worker.control = self.control
         try:
             while not self.control.stopped:
                 try:

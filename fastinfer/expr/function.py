@@ -24,7 +24,9 @@ _LANES = 32
 _LARGEST_BATCH_WORKSPACE = 1 << 23  # Elements.
 _WORTH_LANES_SECONDS = 2e-3  # About what it takes to derive and lower the program for them.
 _TASK_SECONDS = 2e-3
+_KEEPS_GIL_SECONDS = 2e-5
 _INTERRUPTIBLE_FROM_SECONDS = 0.02
+_UNSTOPPED = Control()
 
 
 def with_gradient(inputs: Sequence[Expr], outputs: Sequence[Expr]) -> Graph:
@@ -100,7 +102,7 @@ class Function:
     def __call__(self, *arrays: Any) -> tuple[Array, ...]:
         machine = _taken(self._idle) or self._machine()
         if self._is_brief:
-            results = machine.run(arrays)
+            results = machine.run(arrays, None if self.cost < _KEEPS_GIL_SECONDS else _UNSTOPPED)
         else:
             (results,) = runner.run(lambda _, stop: machine.run(arrays, stop), 1, seconds=self.cost)
         self._idle.append(machine)
