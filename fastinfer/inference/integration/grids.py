@@ -71,7 +71,7 @@ def log_stretch_slope(s: Array) -> Array:
 
 def core_widths(piece: Piece) -> Array:
     """Return, for each axis, how many sds should be evenly spaced before the nodes spread out."""
-    return np.clip(np.nan_to_num(piece.falls) / 4, 1.3, 3.5)
+    return np.clip(np.divide(piece.falls, 4), 1.3, 3.5)
 
 
 def exponential_axis(width: float, spacing: float) -> Axis:
@@ -184,7 +184,7 @@ def gauss_hermite(problem: Problem, allowance: int, *, persist: bool = False) ->
     rank, pieces = problem.rank, len(problem.pieces)
     refinement = _Refinement(problem, "gauss_hermite", allowance)
     # A pass costs about 80 microseconds however few its nodes, so tiny ones are skipped.
-    cheap = sum(size**rank * problem.target.cost < 8e-5 for size in _HERMITE_SIZES[1:7])
+    cheap = sum(size**rank * problem.target.cost < 1.5e-4 for size in _HERMITE_SIZES[1:-1])
     sizes = _HERMITE_SIZES[max(cheap, 1 if problem.rtol < 1e-4 else 0) :]
     for level, size in enumerate(sizes):
         expected = (

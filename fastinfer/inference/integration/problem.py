@@ -54,7 +54,7 @@ class Piece(NamedTuple):
 
     frame: Frame
     height: float
-    falls: Array
+    falls: list[float]
     shelf: float
 
 
@@ -93,23 +93,28 @@ def _measured_width(target: Target, frame: Frame, axis: int, height: float) -> f
 def fit_piece(target: Target, frame: Frame, *, resize: bool = True) -> tuple[Piece, Array]:
     """Probe a frame, resizing any axis on which it misleads, as at a kink or a flat top.
 
-    Also returns the quantities at the probes.
+    Also returns the quantities at the centre and then one sd out.
     """
     values = target.values(frame.points(_probes(frame.rank)))
-    height = float(values[0, 0])
+    # In plain floats: on so few numbers, numpy's overhead would be a tenth of a small fit.
+    height, *others = values[0].tolist()
     if not math.isfinite(height):
         raise InferenceError(f"The log density is {height} at the centre of integration.")
-    rank, end = frame.rank, 1 + 4 * frame.rank
-    falls = np.fmin(height - values[0, 1:end], np.inf).reshape(2, 2, rank)
-    gentler, steeper = np.minimum(falls[:, 0], falls[:, 1]), np.maximum(*falls[0])
-    misleading = (gentler[0] > 3) | (steeper < 0.1)
-    if not (resize and any(misleading.tolist())):
-        shelf = min(_shelf(ray, height, rank) for ray in values[0, end:].reshape(2, -1).tolist())
-        return Piece(frame, height, gentler[1], shelf), values[1:]
-    widths = np.ones(frame.rank)
-    for axis in np.flatnonzero(misleading):
-        widths[axis] = _measured_width(target, frame, int(axis), height)
-    return fit_piece(target, frame.stretched(widths), resize=False)
+    rank, count = frame.rank, len(_SHELF_RADII)
+    falls = [height - other if other < math.inf else math.inf for other in others[: 4 * rank]]
+    near, far = (
+        zip(part, part[rank:], strict=False) for part in (falls[: 2 * rank], falls[2 * rank :])
+    )
+    misleading = [min(pair) > 3 or max(pair) < 0.1 for pair in near]
+    if resize and any(misleading):
+        widths = [
+            _measured_width(target, frame, axis, height) if is_wrong else 1.0
+            for axis, is_wrong in enumerate(misleading)
+        ]
+        return fit_piece(target, frame.stretched(np.array(widths)), resize=False)
+    rays = others[-2 * count : -count], others[-count:]
+    shelf = min(_shelf(ray, height, rank) for ray in rays)
+    return Piece(frame, height, [min(pair) for pair in far], shelf), values[1:, : 1 + 2 * rank]
 
 
 def _usable_spread(spread: float, size: float, default: float) -> float:
@@ -117,8 +122,11 @@ def _usable_spread(spread: float, size: float, default: float) -> float:
     return floored if 1e-300 < floored < math.inf else default
 
 
-def _scales(spreads: Array, sizes: Array, defaults: Array) -> Array:
-    return 1 / np.array([*map(_usable_spread, spreads.tolist(), sizes.tolist(), defaults.tolist())])
+def _first_scale(centre: float, *around: float) -> tuple[float, float]:
+    """Return an offset and a scale for a quantity, from its values at and around a peak."""
+    offset = centre if math.isfinite(centre) else 0.0
+    spread = max([abs(value - offset) for value in around if math.isfinite(value)], default=0.0)
+    return offset, 1 / _usable_spread(spread, offset, 1.0)
 
 
 class Problem:
@@ -141,17 +149,16 @@ class Problem:
         self.rank = frames[0].rank
         fitted = [fit_piece(target, frame) for frame in frames]
         self.pieces = [piece for piece, _ in fitted]
-        self.least_fall = min(min(piece.falls.tolist()) for piece in self.pieces)
+        self.least_fall = min(min(piece.falls) for piece in self.pieces)
         # A ray from one peak may meet another, but a shelf shows from all of them.
         self.shelf = max(piece.shelf for piece in self.pieces)
         masses = [piece.height + piece.frame.log_volume for piece in self.pieces]
         self.shift = max(masses) + self.rank / 2 * math.log(2 * math.pi)
         self.mixture = self._partition() if len(frames) > 1 else None
         main, quantities = fitted[masses.index(max(masses))]
-        self.offsets = np.where(np.isfinite(quantities[:, 0]), quantities[:, 0], 0)
-        changes = abs(quantities[:, 1 : 1 + 2 * self.rank] - self.offsets[:, None])
-        self.scales = _scales(np.fmax.reduce(changes, axis=1), self.offsets, np.ones(len(changes)))
-        self.orders = np.full(len(quantities), 2) if orders is None else orders
+        scalings = [_first_scale(*row) for row in quantities.tolist()]
+        self.offsets, self.scales = (np.array([pair[i] for pair in scalings]) for i in (0, 1))
+        self.orders = np.array([2] * len(scalings), np.int64) if orders is None else orders
         #: The error that rounding alone causes, which no rule can lower.
         self.rounding = 4 * _EPSILON * (abs(main.height) + 50)
 
@@ -211,7 +218,8 @@ class Problem:
         """Make later sums come out near 1, so that thresholds and errors are relative."""
         if math.isfinite(estimate.log_integral):
             self.shift = estimate.log_integral
-            self.scales = _scales(estimate.sd, estimate.mean, 1 / self.scales)
+            spreads = map(_usable_spread, estimate.sd, estimate.mean, 1 / self.scales)
+            self.scales = 1 / np.array(list(spreads))
             self.offsets = np.where(np.isfinite(estimate.mean), estimate.mean, self.offsets)
 
     def gaps(self, one: Estimate, other: Estimate) -> list[float]:

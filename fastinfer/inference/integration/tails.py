@@ -40,15 +40,19 @@ def _rays(frame: Frame, peak: Peak) -> Array:
     factor, dim = frame.factor, frame.rank
     if dim == 1:
         return np.concatenate([factor, -factor], axis=1)
-    covariance = factor @ factor.T
-    spreads = np.sqrt(covariance.diagonal())
-    # Each coordinate alone, and with the others following it as the covariance says they do.
-    parts = [factor @ directions(1, dim).T, np.diag(spreads), covariance / spreads]
-    if not peak.converged:
-        parts += [peak.flat_directions, peak.drift[:, None]]
-    rays = np.concatenate(parts, axis=1)
-    rays = rays if peak.converged else rays[:, rays.any(axis=0)]
+    if peak.converged:  # Its factor is triangular, so the diagonal is each coordinate's own step.
+        rays = np.concatenate([factor @ _whitened_rays(dim), factor * np.eye(dim)], axis=1)
+    else:
+        alone = np.diag(np.linalg.norm(factor, axis=1))
+        parts = [factor @ _whitened_rays(dim), alone, peak.flat_directions, peak.drift[:, None]]
+        rays = np.concatenate(parts, axis=1)
+        rays = rays[:, rays.any(axis=0)]
     return np.concatenate([rays, -rays], axis=1)
+
+
+@lru_cache(maxsize=32)
+def _whitened_rays(dim: int) -> Array:
+    return np.hstack([directions(1, dim).T, np.eye(dim)])
 
 
 def probe(target: Target, frame: Frame, peak: Peak) -> tuple[Array | None, float]:
@@ -63,8 +67,9 @@ def probe(target: Target, frame: Frame, peak: Peak) -> tuple[Array | None, float
     heights = target.values(points)[0].reshape(count, len(_RADII)) - peak.value
     powers, widening = _widening(count, frame.rank)
     suspect = _fails_to_fall(heights[:, :-1], heights[:, 1:], widening)
+    suspect[:, 0] |= heights[:, 0] == np.inf
     lost = 0.0
-    for ray in np.flatnonzero(suspect.any(axis=1) | (heights[:, 0] == np.inf)):
+    for ray in dict.fromkeys(suspect.nonzero()[0].tolist()):
         line = _Line(target, frame.centre, rays[:, ray], peak.value)
         reached = _last_finite(heights[ray])
         end = _RADII[min(reached + 1, len(_RADII) - 1)]
