@@ -1,0 +1,153 @@
+// Metropolis and Gibbs sweeps with one coupling and one field: a byte of state and of randomness
+// to a spin. A random byte is compared with the leading byte of the chance of a flip, and the one
+// site in 256 that ties draws the remaining bits afterwards, so the chances are exact.
+#include "lattice/bytes.h"
+#include "lattice/walk.h"
+#include "simd/random.h"
+
+#define DRAW_CELLS 64       // What one step of the generators serves.
+#define SUM_CELLS 128       // Few enough for their sums to fit a byte in every lane.
+#define STRETCH_CELLS 16384 // Ties are settled after this many cells.
+#define RECENT_SWEEPS 127
+
+typedef struct {
+    const fi_uniform_spins *model;
+    const fi_chain *chain;
+    int64_t sweeps;
+} uniform_job;
+
+typedef struct {
+    int8_t *own, *recent;
+    const int8_t *live, *neighbours[8];
+    const uint64_t *chances;
+    fi_stream *stream;
+    int64_t bonds, spins; // Over flipped spins: spin times the sum of its neighbours, and spin.
+} colour_view;
+
+typedef struct {
+    int64_t count;
+    int64_t cells[STRETCH_CELLS / DRAW_CELLS + 1];
+    uint64_t masks[STRETCH_CELLS / DRAW_CELLS + 1];
+} tie_list;
+
+// Leading bytes less 128, since bytes compare as signed.
+FI_INLINE vi8 leading_bytes(const uint64_t *chances) {
+    int8_t entries[FI_SUMS];
+    for (int sum = 0; sum < FI_SUMS; sum++)
+        entries[sum] = (int)(chances[sum] >> 56) - 128;
+    return byte_table(entries);
+}
+
+FI_INLINE int64_t total_less_offsets(vu64 sums, int64_t cells) {
+    int64_t total = 0;
+    FI_UNROLL for (int part = 0; part < LANES64; part++) total += sums[part];
+    return total - 128 * LANES8 * (cells / SUM_CELLS);
+}
+
+FI_INLINE void flip_by_bytes(int degree, colour_view *view, vi8 if_up, vi8 if_down, int64_t begin,
+                             int64_t end, tie_list *ties) {
+    const colour_view v = *view;
+    fi_lanes lanes = v.stream->lanes;
+    vu64 bonds = {0}, spins = {0};
+    int64_t count = 0;
+    for (int64_t start = begin; start < end; start += SUM_CELLS) {
+        vu8 bond_bytes = vsplat_u8(128), spin_bytes = bond_bytes;
+        FI_UNROLL for (int draw = 0; draw < SUM_CELLS; draw += DRAW_CELLS) {
+            vu64 words[FI_LANE_VECTORS];
+            uint64_t tied = 0;
+            fi_lanes_next(&lanes, words);
+            FI_UNROLL for (int part = 0; part < FI_LANE_VECTORS; part++) {
+                int64_t cell = start + draw + part * LANES8;
+                vi8 live = vload_i8(v.live + cell), spin = vload_i8(v.own + cell) & live, sum = {0};
+                FI_UNROLL for (int k = 0; k < degree; k++) sum += vload_i8(v.neighbours[k] + cell);
+                vi8 index = sum + (int8_t)degree + (degree == 8 ? sum == 8 : (vi8){0});
+                vi8 chance =
+                    byte_by_sign(spin, byte_lookup(if_down, index), byte_lookup(if_up, index));
+                vi8 lost = (chance > (vi8)words[part]) & spin;
+                tied |= byte_mask_bits((chance == (vi8)words[part]) & live) << part * LANES8;
+                bond_bytes += (vu8)byte_times_sign(sum, lost);
+                spin_bytes += (vu8)lost;
+                spin -= lost + lost;
+                vstore_i8(v.own + cell, spin);
+                vstore_i8(v.recent + cell, vload_i8(v.recent + cell) + spin);
+            }
+            ties->cells[count] = start + draw;
+            ties->masks[count] = tied;
+            count += tied != 0;
+        }
+        bonds += byte_sums(bond_bytes);
+        spins += byte_sums(spin_bytes);
+    }
+    v.stream->lanes = lanes;
+    ties->count = count;
+    view->bonds += total_less_offsets(bonds, end - begin);
+    view->spins += total_less_offsets(spins, end - begin);
+}
+
+// Takes the first tie of every draw, then the second, so that no branch depends on their number.
+FI_INLINE void settle_ties(int degree, colour_view *view, tie_list *ties) {
+    colour_view v = *view;
+    uint64_t words[STRETCH_CELLS / DRAW_CELLS];
+    for (int64_t count = ties->count, left; count > 0; count = left) {
+        fi_lanes_bits(&v.stream->lanes, words, (count + 7) / 8 * 8);
+        left = 0;
+        for (int64_t i = 0; i < count; i++) {
+            uint64_t mask = ties->masks[i];
+            int64_t first = ties->cells[i], cell = first + __builtin_ctzll(mask);
+            int64_t spin = v.own[cell], sum = 0;
+            FI_UNROLL for (int k = 0; k < degree; k++) sum += v.neighbours[k][cell];
+            uint64_t chance = v.chances[(spin & FI_SUMS) + sum + degree - (sum == 8)];
+            int64_t lost = -(int64_t)(words[i] < chance << 8) & spin;
+            v.own[cell] = spin - 2 * lost;
+            v.recent[cell] -= 2 * lost;
+            v.bonds += lost * sum;
+            v.spins += lost;
+            ties->cells[left] = first;
+            ties->masks[left] = mask &= mask - 1;
+            left += mask != 0;
+        }
+    }
+    *view = v;
+}
+
+FI_INLINE void sample_cells(int degree, colour_view *view, visit at) {
+    vi8 if_up = leading_bytes(view->chances), if_down = leading_bytes(view->chances + FI_SUMS);
+    tie_list ties;
+    for (int64_t begin = at.begin; begin < at.end; begin += STRETCH_CELLS) {
+        int64_t end = begin + STRETCH_CELLS < at.end ? begin + STRETCH_CELLS : at.end;
+        flip_by_bytes(degree, view, if_up, if_down, begin, end, &ties);
+        settle_ties(degree, view, &ties);
+    }
+}
+
+static void move_to_tally(int8_t *restrict recent, float *restrict tally, visit at) {
+    for (int64_t cell = at.begin; cell < at.end; cell++) {
+        tally[cell] += recent[cell];
+        recent[cell] = 0;
+    }
+}
+
+static void uniform_visit(const fi_lattice *lattice, visit at, const void *argument) {
+    const uniform_job *job = argument;
+    const fi_uniform_spins *model = job->model;
+    int64_t own = at.colour * lattice->length;
+    colour_view view = {.own = model->spins + own,
+                        .recent = model->recent + own,
+                        .live = model->live + own,
+                        .chances = model->chances + at.sweep * model->chances_stride,
+                        .stream = job->chain->streams + at.slab};
+    for (int64_t k = 0; k < lattice->degree; k++)
+        view.neighbours[k] = model->spins + lattice->offsets[at.colour * lattice->degree + k];
+    fetch_ghosts(lattice, at, model->spins, 1);
+    WITH_DEGREE(lattice->degree, sample_cells, &view, at);
+    double *changes = job->chain->changes + 2 * (at.sweep * lattice->slabs + at.slab);
+    changes[0] += 2 * (model->coupling * view.bonds + model->field * view.spins);
+    changes[1] -= 2 * view.spins;
+    if (at.sweep + 1 == job->sweeps || (at.sweep + 1) % RECENT_SWEEPS == 0)
+        move_to_tally(view.recent, (float *)job->chain->tally + own, at);
+}
+
+void FI_TARGETED(fi_lattice_sample_uniform)(const fi_lattice *lattice, const fi_band *band,
+                                            const fi_uniform_spins *spins, const fi_chain *chain) {
+    walk(lattice, band, uniform_visit, &(uniform_job){spins, chain, band->sweeps});
+}

@@ -1,0 +1,5 @@
+"""Ising and Potts models: mean-field, belief propagation, Monte Carlo and exact answers."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

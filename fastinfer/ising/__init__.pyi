@@ -1,0 +1,14 @@
+from .elimination import Exact as Exact
+from .elimination import exact as exact
+from .graphs import graph as graph
+from .grids import grid as grid
+from .grids import potts as potts
+from .model import SpinModel as SpinModel
+from .monte_carlo.annealing import anneal as anneal
+from .monte_carlo.annealing import annealed_importance as annealed_importance
+from .monte_carlo.run import Run as Run
+from .monte_carlo.sampling import sample as sample
+from .propagation import Beliefs as Beliefs
+from .propagation import belief_propagation as belief_propagation
+from .variational import MeanField as MeanField
+from .variational import mean_field as mean_field
