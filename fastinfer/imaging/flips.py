@@ -1,0 +1,97 @@
+"""Two-level images with flipped pixels: an Ising prior whose parameters come from the image."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fastinfer import ising
+from fastinfer.imaging.windows import Pixels, along, window_sums
+from fastinfer.ising.variational import relax
+
+# Radii of the windows in which flat surroundings are sought, by the number of axes. The long one
+# fits between lines of text.
+_WINDOWS: dict[int, list[tuple[int, ...]]] = {
+    1: [(2,), (10,)],
+    2: [(1, 1), (3, 3), (1, 10)],
+    3: [(1, 1, 1), (2, 2, 2)],
+}
+_FLATTEST_SHARE = 0.25
+_GREATEST_RATE = 0.45
+_ANNEALING_SWEEPS, _MAX_SWEEPS, _TOLERANCE = 8, 60, 0.02
+
+
+class FlipModel(NamedTuple):
+    """The chance that a pixel is flipped, and the coupling of the prior."""
+
+    probability: float
+    coupling: float
+
+    @property
+    def evidence(self) -> float:
+        """The field that an observed pixel exerts."""
+        return math.log(1 / self.probability - 1) / 2 if self.probability else math.inf
+
+
+def fit_flips(spins: Pixels, probability: float | None, coupling: float | None) -> FlipModel:
+    """Estimate what is not given, from int8 spins that are 0 where missing."""
+    near, far = correlation(spins, 1), correlation(spins, 2)
+    rates = [_rate_in_flat_parts(spins, radii) for radii in _WINDOWS[spins.ndim]]
+    error = 0.0
+    if probability is None:
+        probability, error = min(rates, key=sum)
+        # Independent flips never make next neighbours less alike than those beyond; dithering does.
+        dithered = far - near > 0.02 + 3 / math.sqrt(spins.size)
+        probability = 0.0 if dithered else min(probability, _GREATEST_RATE)
+    if coupling is None:
+        # The first sees fine detail but leans on the flip rate; the second is free of it.
+        by_rate = 1 - near / (1 - 2 * min(probability + 1.5 * error, _GREATEST_RATE)) ** 2
+        roughness = max(by_rate, 1 - far / near if near > 0 else 1)
+        coupling = coupling_for(roughness, probability, spins.ndim)
+        if rates[0][0] < 1.4 * probability:  # Most lone pixels are noise: be able to erase them.
+            coupling = max(coupling, 0.53 * FlipModel(probability, 0).evidence / spins.ndim)
+    return FlipModel(probability, coupling)
+
+
+def coupling_for(roughness: float, probability: float, axes: int) -> float:
+    """Return the coupling for a clean image whose neighbours' correlation is 1 - roughness.
+
+    It is near the one that gives a square lattice that correlation (Onsager), with a slope fitted
+    on thresholded photographs and text. Other grids get the same total pull on a site.
+    """
+    slope = 0.088 + 0.2 * min(probability, 0.2)
+    return (0.73 - slope * math.log(min(max(roughness, 0.005), 0.5) / 0.02)) * 2 / axes
+
+
+def posterior_means(
+    field: Pixels, coupling: float, threads: int | None, progress: bool | None
+) -> Pixels:
+    """Return each pixel's mean spin by annealed mean-field."""
+    model = ising.grid(field, coupling)
+    betas = model.cooling_betas(_ANNEALING_SWEEPS)
+    run = relax(model, _TOLERANCE, _MAX_SWEEPS, None, betas, threads=threads, progress=progress)
+    return run.finish()
+
+
+def correlation(spins: Pixels, lag: int) -> float:
+    """Return the mean product of known spins this far apart along an axis."""
+    agree = pairs = 0
+    for axis in range(spins.ndim):
+        products = spins[along(axis, slice(lag, None))] * spins[along(axis, slice(-lag))]
+        agree += int(np.count_nonzero(products > 0))
+        pairs += int(np.count_nonzero(products))
+    return float(2 * agree / pairs - 1) if pairs else 0.0
+
+
+def _rate_in_flat_parts(spins: Pixels, radii: tuple[int, ...]) -> tuple[float, float]:
+    """Return how often a pixel opposes the most uniform surroundings, and the error of that.
+
+    Only the surroundings choose the pixels, so real detail is the one bias, and it is upward.
+    """
+    support = (window_sums(spins, radii) - spins) * spins
+    sample = np.abs(support.ravel()[:: spins.size // 4096 | 1])
+    at_least = np.bincount(sample, minlength=2)[:0:-1].cumsum()[::-1]
+    level = int(np.count_nonzero(at_least >= _FLATTEST_SHARE * at_least[0]))
+    opposed = np.count_nonzero(support <= -level)
+    count = opposed + np.count_nonzero(support >= level)
+    return (float(opposed / count), math.sqrt(opposed + 1) / float(count)) if count else (0.0, 1.0)
