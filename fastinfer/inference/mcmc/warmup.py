@@ -39,7 +39,7 @@ _FEWEST_FOR_STRETCHES = 12
 _ITERATIONS_PAID_PER_FIT = 100
 _PATIENCE = 4.0  # The most that a fit may cost, as a multiple of those iterations.
 _DENSE_WALK_LIMIT = 100
-_TARGETS = (default_target_accept("nuts", 1), 0.9, 0.95, 0.98)
+_TARGETS = (default_target_accept("nuts", 1), 0.88, 0.95, 0.98)
 _BLOWN_UP = 1e-3  # An acceptance that a normal posterior all but never gives.
 _FEWEST_FOR_MIXING = 80
 _SLOW = 4.0  # An autocorrelation time at which default runs begin to fail their check.
@@ -120,7 +120,7 @@ class _Warmup:
         old = self.chain.target_accept
         if self.settings.target_accept is None and target > old:
             self.chain.target_accept = self.tuning[1] = target
-            self.adopt(self.chain.metric, self.tuning[0] * ((1 - target) / (1 - old)) ** 0.4)
+            self.tuning[0] *= ((1 - target) / (1 - old)) ** 0.4
 
     def allow_for_slow_mixing(self, time: float, records: Array, steps: float) -> None:
         """On a curved posterior, the metric that is best per gradient makes short, weak moves."""
@@ -173,6 +173,8 @@ class _Warmup:
             return 0.0
         metric = Metric.diagonal(fit_scale(window, self.chain.metric))
         fitted = Misfit.of(metric, held_out)
+        if fitted.divergence < current.divergence:
+            steps = min(steps, steps * fitted.force / current.force)
         if training := self.affordable_draws(
             split, steps, min(fitted.divergence, current.divergence)
         ):
@@ -183,8 +185,9 @@ class _Warmup:
         if fitted.divergence >= current.divergence:
             return 0.0
         change = current.force / fitted.force
-        self.adopt(metric, self.tuning[0] * (change if 0 < change < math.inf else 1))
-        return (current.divergence - fitted.divergence) / (1 + 0.05 * fitted.divergence)
+        gain = (current.divergence - fitted.divergence) / (1 + 0.05 * fitted.divergence)
+        self.adopt(metric, self.tuning[0] * (change if 0 < change < math.inf else 1), gain < 1)
+        return gain
 
     def affordable_draws(self, available: int, steps: float, divergence: float) -> int:
         """Return how many draws to seek correlations in, given the most that they could save."""
@@ -209,7 +212,8 @@ class _Warmup:
         noise = 1 / math.sqrt(len(rest.points))
         return with_structure(full, self.settings.metric, self.settings.gradient_seconds, noise)
 
-    def adopt(self, metric: Metric, step_size: float) -> None:
+    def adopt(self, metric: Metric, step_size: float, is_alike: bool = False) -> None:
         self.chain.metric = metric
         self.chain.step_size = self.tuning[0] = float(step_size)
-        self.tuning[2] = min(self.tuning[2], 3.0)
+        if not is_alike:
+            self.tuning[2] = min(self.tuning[2], 3.0)  # The step size must be free to move again.
