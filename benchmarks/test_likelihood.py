@@ -1,6 +1,8 @@
 """Maximum likelihood beside numpy, scikit-learn, iminuit and scipy, at equal accuracy."""
 
 import functools
+import sys
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -163,3 +165,29 @@ def test_refit(benchmark, tool):
     }[tool]
     found = benchmark.pedantic(job, rounds=100, warmup_rounds=1)
     np.testing.assert_allclose(found, logistic_by_numpy(design, y)[0], rtol=1e-6)
+
+
+@pytest.mark.parametrize("family", [models.logistic, models.normal, models.negative_binomial])
+def test_memory_beyond_the_data(family, capsys):
+    design, y = logistic_data.__wrapped__(10_000_000, 10)
+    y *= np.arange(y.size) % 7 + 1 if family is models.negative_binomial else 1
+    tracemalloc.start()
+    fi.mle(models.regression(family, design, y)).summary()
+    share = tracemalloc.get_traced_memory()[1] / (design.nbytes + y.nbytes)
+    tracemalloc.stop()
+    with capsys.disabled():
+        print(f"\n{family.__name__}: {share:.2f} times the data")
+    assert share <= 1.5
+
+
+def test_memory_is_flat_over_refits(capsys):
+    design, y = logistic_data(200, 3)
+    model, rng = models.regression(models.logistic, design, y), np.random.default_rng(0)
+    blocks = []
+    for _ in range(10):
+        for rows in rng.integers(200, size=(1000, 200)):
+            fi.mle(model.with_data(X=design[rows], y=y[rows])).se["beta"]
+        blocks.append(sys.getallocatedblocks())
+    with capsys.disabled():
+        print(f"\nallocated blocks after each 1,000 refits: {blocks}")
+    assert blocks[-1] < blocks[0] + 1000
