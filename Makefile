@@ -15,7 +15,7 @@ demo: build
 test: build $(VENV)/.test
 	$(PYTEST)
 
-test-slow: build $(VENV)/.test
+test-slow: build $(VENV)/.peers
 	$(PYTEST) -m slow
 
 # Runs from the sanitized copy of the package, so that the checkout's own is not imported.
@@ -65,6 +65,6 @@ $(VENV)/.installed: pyproject.toml
 	$(BIN)/python -m pip install --quiet --no-build-isolation --editable .
 	touch $@
 
-$(VENV)/.test $(VENV)/.lint $(VENV)/.bench $(VENV)/.wheel: $(VENV)/.%: $(VENV)/.installed
+$(addprefix $(VENV)/.,test peers lint bench wheel): $(VENV)/.%: $(VENV)/.installed
 	$(BIN)/python -m pip install --quiet --no-build-isolation --editable ".[$*]"
 	touch $@

@@ -4,6 +4,7 @@ Every library is held to one thread. Name our own entry ``fastinfer...`` (in the
 parameter), and the closing table gives each other entry's time as a multiple of ours.
 """
 
+import contextlib
 import os
 
 for variable in ("OMP", "OPENBLAS", "MKL", "NUMBA", "RAYON"):
@@ -38,7 +39,8 @@ def one_cpu(request):
 
 def pin(cpus):
     for thread in os.listdir("/proc/self/task"):
-        os.sched_setaffinity(int(thread), cpus)
+        with contextlib.suppress(ProcessLookupError):  # It has just ended.
+            os.sched_setaffinity(int(thread), cpus)
 
 
 def pytest_terminal_summary(terminalreporter, config):
