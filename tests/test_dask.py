@@ -65,7 +65,9 @@ def predictions(executor):
 
 def many_fits(executor):
     datasets = [{"y": [k, 2, 3]} for k in range(1, 9)]
-    return fi.fit_many(counts_model(), datasets, fi.importance, rng=0, executor=executor).estimate("rate")
+    return fi.fit_many(counts_model(), datasets, fi.importance, rng=0, executor=executor).estimate(
+        "rate"
+    )
 
 
 @pytest.mark.parametrize("job", [chains, spin_chains, predictions, many_fits])
