@@ -30,10 +30,12 @@ def predict(
     threads: int | None = None,
     progress: bool | None = None,
     max_memory: float | None = None,
+    executor: Any = None,
 ) -> Array:
     """The exact posterior of one variable in each row, given that row's other cells.
 
-    Empty cells and absent columns are unobserved, and the target's own column is ignored.
+    Empty cells and absent columns are unobserved, and the target's own column is ignored. An
+    `executor` takes a discrete network's rows in chunks, and changes no result.
 
     Returns
     -------
@@ -57,7 +59,7 @@ def predict(
         targets = np.array([engine.numbered.number(target)], np.int32)
         codes = encode_rows(Frame(frame), engine.numbered, ignored=target)
         batch = Batch(engine, codes, targets, Resources(threads, progress, max_memory))
-        log_evidence, posteriors = batch.marginals()
+        log_evidence, posteriors = batch.marginals_on(executor)
     _warn_of_impossible_rows(log_evidence, "their predictions are NaN")
     return posteriors
 
@@ -69,6 +71,7 @@ def log_likelihood(
     threads: int | None = None,
     progress: bool | None = None,
     max_memory: float | None = None,
+    executor: Any = None,
 ) -> Array:
     """The log probability of each row, with its empty cells summed out; -inf if it is impossible.
 
@@ -84,7 +87,8 @@ def log_likelihood(
         return gaussian_rows.log_likelihood(net, Frame(frame))
     engine = discrete(net).compiled(Engine)
     codes = encode_rows(Frame(frame), engine.numbered)
-    return Batch(engine, codes, NO_TARGETS, Resources(threads, progress, max_memory)).marginals()[0]
+    batch = Batch(engine, codes, NO_TARGETS, Resources(threads, progress, max_memory))
+    return batch.marginals_on(executor)[0]
 
 
 def impute(

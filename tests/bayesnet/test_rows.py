@@ -1,4 +1,6 @@
 import io
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -113,3 +115,15 @@ def test_threads_change_nothing():
     np.testing.assert_array_equal(*(bayesnet.predict(net, frame, "v5", threads=t) for t in (1, 3)))
     fits = [bayesnet.fit(net, frame, tol=0, max_iterations=2, threads=t) for t in (1, 3)]
     examples.assert_same_network(*fits)
+
+
+def test_an_executor_changes_nothing():
+    net = examples.random_network(np.random.default_rng(0), 20)
+    frame = with_gaps(bayesnet.sample(net, 5000, rng=0), 0.2)
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        predicted = bayesnet.predict(net, frame, "v5", executor=pool)
+        logs = bayesnet.log_likelihood(net, frame, executor=pool)
+        with pytest.raises(fi.LimitError, match="a row needs"):
+            bayesnet.predict(net, frame, "v5", executor=pool, max_memory=8)
+    np.testing.assert_array_equal(predicted, bayesnet.predict(net, frame, "v5"))
+    np.testing.assert_array_equal(logs, bayesnet.log_likelihood(net, frame))

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from fastinfer._kernels import propagation, runner
+from fastinfer._kernels import propagation, remote, runner
 from fastinfer._kernels.control import Control
 from fastinfer.arguments import Array
 from fastinfer.bayesnet.exact.engine import (
@@ -24,6 +25,7 @@ from fastinfer.bayesnet.layout import Codes, Integers
 # Fixed, so that sums over rows do not depend on the number of threads.
 _ROWS_PER_TASK = 2048
 _TASKS_PER_SUM = 64
+_MOST_CHUNKS = 64
 _SECONDS_PER_PRODUCT = 4e-10
 _SECONDS_PER_VARIABLE = 1e-8
 
@@ -62,6 +64,23 @@ class Batch:
         """Each row's log evidence, and its targets' marginals end to end."""
         logs, parts = self._run(lambda job, _, stop: propagation.marginals(job, self.targets, stop))
         return logs, np.concatenate(parts)
+
+    def marginals_on(self, executor: Any) -> tuple[Array, Array]:
+        """The same bits as `marginals`, with chunks of whole tasks sent to an executor if any."""
+        if executor is None:
+            return self.marginals()
+        count = max(len(self.job.codes), 1)
+        span = _ROWS_PER_TASK * -(-count // (_ROWS_PER_TASK * _MOST_CHUNKS))
+        chunks = (self._chunk(slice(first, first + span)) for first in range(0, count, span))
+        bar = runner.Progress("rows", count, self.limits.progress)
+        logs, parts = zip(*remote.results(executor, Batch.marginals, chunks, bar), strict=True)
+        return np.concatenate(logs), np.concatenate(parts)
+
+    def _chunk(self, rows: slice) -> Batch:
+        chunk = copy.copy(self)
+        chunk.job = self.job._replace(codes=self.job.codes[rows])
+        chunk.limits = Resources(threads=self.limits.threads or 1, progress=False)
+        return chunk
 
     def expected_counts(self, tables: Array, weights: Array) -> tuple[Array, Array]:
         """Each row's log evidence under these tables, and the expected counts of their cells."""

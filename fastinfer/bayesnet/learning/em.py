@@ -78,6 +78,7 @@ class Expectation:
             raise InputError("the starting network makes some rows impossible; smooth its zeros.")
         trace = [last.log_likelihood]
         while self.iterations < stopping.max_iterations and not converged:
+            runner.stop_if_asked()
             bar.show(self.iterations)
             previous, last = last, self.step(last.updated)
             trace.append(last.log_likelihood)
