@@ -17,7 +17,6 @@ from fastinfer.distributions.operands import (
     Array,
     Operand,
     Shape,
-    log_complement,
     shifted,
     times_log,
     times_log1m,

@@ -113,7 +113,12 @@ def plate_of_groups(name: str, what: str, labels: Any) -> tuple[Plate, Positions
 def _distinct(what: str, labels: Any) -> tuple[list[Hashable], Positions]:
     """The distinct labels, in category order or else sorted, and each row's place among them."""
     column = _as_column(what, labels)
-    if column.dtype.kind in "biuf":
+    if column.dtype.kind == "i" and int(column.max()) - int(column.min()) < 4 * len(column):
+        offsets = column.astype(np.intp) - column.min()
+        present = np.bincount(offsets) > 0
+        distinct = (np.flatnonzero(present) + column.min()).tolist()
+        codes = (np.cumsum(present) - 1)[offsets]
+    elif column.dtype.kind in "biuf":
         _require_present(what, column != column)
         sorted_labels, codes = np.unique(column, return_inverse=True)
         distinct = sorted_labels.tolist()

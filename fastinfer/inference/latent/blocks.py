@@ -14,7 +14,7 @@ from fastinfer.inference.latent.cholesky import Indices
 from fastinfer.inference.latent.mode import Mode
 
 # Nodes are evaluated in chunks that hold about this many numbers.
-_CHUNK = 1 << 21
+_CHUNK = 1 << 16
 
 
 @functools.cache
@@ -54,7 +54,7 @@ class BlockIntegral:
         raise NotImplementedError
 
     def _chunks(self, width: int) -> Iterator[slice]:
-        step = 2 * max(_CHUNK // (2 * width * (self.mode.joint.size + len(self.mode.theta))), 1)
+        step = 2 * max(_CHUNK // (2 * width * len(self.mode.joint.pattern.rows)), 2)
         return (slice(start, min(start + step, self.count)) for start in range(0, self.count, step))
 
     def _points(self, offsets: Array, *more: Array) -> Array:
@@ -62,21 +62,40 @@ class BlockIntegral:
         return np.concatenate([theta, self.mode.u + offsets, *more], axis=1)
 
     def _weighted(
-        self, function: Function, width: int
+        self, function: Function, width: int, all_shares: Array | None = None
     ) -> Iterator[tuple[slice, tuple[Array, ...]]]:
         """`function` at the nodes with their shares. A node of no weight may overflow: it moves."""
         for span in self._chunks(width):
-            shares = self.shares[span]
+            shares = (self.shares if all_shares is None else all_shares)[span]
             offsets = self._offsets(span)[0] * (shares[:, self.mode.joint.block_of] > 1e-100)
             yield span, function.map(self._points(offsets, shares), threads=1)
 
-    def gradients(self) -> Array:
-        """Each node's part of the gradient in theta, as rows, the nodes moving with the mode."""
-        parts = [
-            in_theta + in_u @ self.mode.drift
-            for _, (in_theta, in_u) in self._weighted(self.mode.joint.block_slopes, 1)
-        ]
-        return np.concatenate(parts)
+    def gradients(self, batches: int = 1) -> Array:
+        """The gradient in theta from each batch of nodes on its own.
+
+        The nodes move with the mode, and stretch by -inverse(H) dH / 2. Neither changes the mean,
+        and together they leave no noise at all where the latents are normal.
+        """
+        mode, pattern, size = self.mode, self.mode.joint.pattern, self.count // batches
+        shares = self.shares.reshape(batches, size, -1)
+        shares = (shares / np.maximum(shares.sum(axis=1, keepdims=True), 1e-300)).reshape(
+            self.count, -1
+        )
+        totals = np.zeros((batches, len(mode.theta)))
+        stretches = np.tile(mode.factor.inverse, (batches, 1))
+        for span, (in_theta, in_u) in self._weighted(mode.joint.block_slopes, 1, shares):
+            members = 1.0 * (
+                np.arange(span.start, span.stop) // size == np.arange(batches)[:, None]
+            )
+            totals += members @ (in_theta + in_u @ mode.drift)
+            pulls, offsets = (
+                mode.factor.solve(in_u.T),
+                np.ascontiguousarray(self._offsets(span)[0].T),
+            )
+            pairs = pulls[pattern.rows] * offsets[pattern.columns]
+            pairs += pulls[pattern.columns] * offsets[pattern.rows]
+            stretches += 0.5 * members @ pairs.T
+        return np.asarray(totals + mode.pattern_weights(stretches.T).T @ mode.changes)
 
     def derivatives(self) -> tuple[Array, Array]:
         """The gradient as the mean score, and the Hessian by Louis's (1982) identity."""
@@ -130,12 +149,7 @@ class GaussHermite(BlockIntegral):
         matrix = (root @ pull @ root.mT)[
             joint.block_of[rows], self._axis_of[rows], self._axis_of[columns]
         ]
-        slopes = [
-            joint.first_order(mode.theta, mode.u, weights)[1:]
-            for weights in (mode.pattern_weights(matrix), np.zeros(len(matrix)))
-        ]
-        (in_theta, in_u), (plain_theta, plain_u) = slopes
-        return np.asarray(total + (in_theta - plain_theta) + (in_u - plain_u) @ mode.drift)
+        return np.asarray(total + mode.pattern_weights(matrix) @ mode.changes)
 
     def _by_block(self, rows: Array) -> Array:
         joint = self.mode.joint
@@ -172,6 +186,11 @@ class Importance(BlockIntegral):
         """The standard error of `value`."""
         pairs = self.shares[::2] + self.shares[1::2]
         return float(np.sqrt(np.sum(np.square(pairs - 2 / self.count))))
+
+    @property
+    def least_effective_pairs(self) -> float:
+        """The effective number of pairs of draws in the block that has fewest."""
+        return float(1 / np.square(self.shares[::2] + self.shares[1::2]).sum(axis=0).max())
 
     def resampled(self, count: int, rng: np.random.Generator) -> Array:
         """Draws of u, as rows: in each block, a node chosen in proportion to its share."""

@@ -156,8 +156,8 @@ class Factor:
         return inverse
 
     def metric(self, changes: Array) -> Array:
-        """trace(inverse(H) A_i inverse(H) A_j) for the columns A of `changes`, which it spoils."""
-        pattern, changes = self.pattern, np.ascontiguousarray(changes)
+        """trace(inverse(H) A_i inverse(H) A_j) for the columns A of `changes`."""
+        pattern, changes = self.pattern, np.array(changes, order="C")
         total = sparse.metric(
             pattern.starts, pattern.rows, pattern.head, self.values, self.inverse, changes
         )

@@ -12,7 +12,7 @@ from fastinfer import expr
 from fastinfer.expr import Expr
 from fastinfer.expr.ops.elementwise import where
 from fastinfer.expr.ops.gathers import segment_sum
-from fastinfer.expr.ops.shapes import broadcast, place
+from fastinfer.expr.ops.shapes import broadcast, concatenate, place
 from fastinfer.inference.latent import cholesky
 from fastinfer.inference.latent.cholesky import Indices, Pattern
 from fastinfer.inference.latent.rows import (
@@ -105,8 +105,9 @@ class Joint:
         return left, right
 
     def _held(self, slot: Slot) -> Expr:
-        held = gathered(self.u, np.maximum(self.places_of(slot), 0))
-        if held.op.name == "take":
+        source = self.contents[slot.source]
+        held = gathered(source, np.maximum(slot.index, 0))
+        if held is not source and held.op.name == "take":
             self._indices[slot] = held.args[1]
         return held
 
@@ -131,25 +132,35 @@ class Joint:
     @functools.cached_property
     def _curvature(self) -> Expr:
         """The entries of H on the pattern."""
-        diagonal, others = [], []
+        parts, positions = zip(*self._pieces(), strict=True)
         count = len(self.pattern.rows)
+        entries = _scattered(-concatenate(parts, 0), np.concatenate(positions), count)
+        return expr.simplify(filled([entries], self.contents))[0]
+
+    def _pieces(self) -> Iterator[tuple[Expr, Indices]]:
+        """Sums of second derivatives over rows, each as short as it can be, and their positions."""
+        diagonals: dict[Expr, list[Expr]] = {source: [] for source in self.sources}
         for first, second, entry in self._second_derivatives():
             if first is second:
-                diagonal.append(self._summed_by_latent(entry, first))
+                diagonals[first.source].append(self._summed_by_latent(entry, first))
                 continue
             left, right = self.places_of(first), self.places_of(second)
             used = (left >= 0) & (right >= 0)
             if not used.all() or (left == right).any():
                 entry = where(used, entry * (1.0 + (left == right)), 0.0)
-            others.append(
-                _scattered(entry, self.pattern.positions(left * used, right * used), count)
+            positions = self.pattern.positions(left * used, right * used)
+            met = np.bincount(positions) > 0
+            if (count := np.count_nonzero(met)) < len(positions):
+                entry = _scattered(entry, (np.cumsum(met) - 1)[positions], count)
+                positions = np.flatnonzero(met)
+            yield broadcast(entry, positions.shape), positions
+        for source, parts in diagonals.items():
+            yield (
+                broadcast(total_of(parts), source.shape),
+                self.pattern.diagonal[self.places[source]],
             )
-        if diagonal:
-            others.append(_scattered(total_of(diagonal), self.pattern.diagonal, count))
         if self.border:
-            others.append(self._border_entries())
-        parts = filled([broadcast(-total_of(others), (count,))], self.contents)
-        return expr.simplify(parts)[0]
+            yield self._border_entries()
 
     def _second_derivatives(self) -> Iterator[tuple[Slot, Slot, Expr]]:
         for rows in self._rows:
@@ -161,18 +172,16 @@ class Joint:
 
     def _summed_by_latent(self, values: Expr, slot: Slot) -> Expr:
         if slot in self._indices:
-            return segment_sum(values, self._indices[slot], self.size)
-        return _scattered(values, np.maximum(self.places_of(slot), 0), self.size)
+            return segment_sum(values, self._indices[slot], slot.source.size)
+        return _scattered(values, np.maximum(slot.index, 0), slot.source.size)
 
-    def _border_entries(self) -> Expr:
+    def _border_entries(self) -> tuple[Expr, Indices]:
         free = self.size - self.border
         seed = expr.as_expr(np.eye(self.size, self.border, k=-free))
         block = expr.jacobian(self._value_and_slope[1], self.u, seed).reshape(-1)
         rows, columns = self._border_rows, self._border_columns
         entries = gathered(block, rows * self.border + columns)
-        return _scattered(
-            entries, self.pattern.positions(rows, free + columns), len(self.pattern.rows)
-        )
+        return entries, self.pattern.positions(rows, free + columns)
 
     @functools.cached_property
     def is_quadratic(self) -> bool:

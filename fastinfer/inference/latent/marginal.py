@@ -1,4 +1,4 @@
-"""The density of the parameters with the latents integrated out, and a measure of its error."""
+"""The density of the parameters with the latents integrated out."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from fastinfer.arguments import Array, whole_number
 from fastinfer.errors import InferenceError, LimitError
-from fastinfer.inference.latent.blocks import BlockIntegral, GaussHermite, Importance
+from fastinfer.inference.latent.blocks import GaussHermite
 from fastinfer.inference.latent.mode import Mode, find_mode
 from fastinfer.inference.latent.split import Split
 
@@ -19,9 +19,6 @@ _LARGEST_BLOCK = 3
 _AFFORDABLE, _MOST_WORK = 2e8, 2e10
 # Two rules that differ by this leave the finer one about 100 times closer.
 _AGREEMENT = 1e-7
-_WORST_QUADRATURE_ERROR = 1e-3
-#: The check fails if exact integration would move an estimate by more standard errors than this.
-WORST_SHIFT = 0.5
 
 
 class Marginal:
@@ -40,13 +37,13 @@ class Marginal:
     def __init__(self, split: Split, nodes: int | None = None) -> None:
         self.split, self.dim, joint = split, len(split.free), split.joint
         self.nodes = nodes if nodes is None else whole_number("nodes", nodes)
-        self._largest_block = int(joint.block_sizes.max())
+        self.largest_block = int(joint.block_sizes.max())
         self.rules = [
             n
             for n in _LADDER
-            if self._work(n) <= _AFFORDABLE or (n <= 31 and self._largest_block == 1)
+            if self._work(n) <= _AFFORDABLE or (n <= 31 and self.largest_block == 1)
         ]
-        if self._largest_block > _LARGEST_BLOCK or len(self.rules) < 2:
+        if self.largest_block > _LARGEST_BLOCK or len(self.rules) < 2:
             self.rules = []
         if joint.is_quadratic or (nodes is None and not self.rules):
             self.nodes = 1
@@ -55,7 +52,7 @@ class Marginal:
         ):
             raise LimitError(
                 f"nodes={nodes} is too many: the most is {_LADDER[-1]}, and a block of "
-                f"{self._largest_block:,} linked latents takes nodes ** {self._largest_block:,} "
+                f"{self.largest_block:,} linked latents takes nodes ** {self.largest_block:,} "
                 "points. Leave nodes out, or use nodes=1."
             )
         self._anchor: Mode | None = None
@@ -68,7 +65,7 @@ class Marginal:
 
     def _work(self, nodes: int) -> float:
         joint = self.split.joint
-        return float(nodes) ** min(self._largest_block, 100) * max(
+        return float(nodes) ** min(self.largest_block, 100) * max(
             joint.rows_read, 50 * joint.size, 1000
         )
 
@@ -134,16 +131,16 @@ class Marginal:
         return value, gradient, hessian
 
     def _best_curvature(self, mode: Mode) -> Array:
-        return self._refined(mode)[0].derivatives()[1] if self.rules else mode.hessian.copy()
+        return self.refined(mode)[0].derivatives()[1] if self.rules else mode.hessian.copy()
 
     def _rule(self, mode: Mode) -> GaussHermite:
         if self._integral is None or self._integral[0].mode is not mode:
             self._integral = (
-                (GaussHermite(mode, self.nodes), 0.0) if self.nodes else self._refined(mode)
+                (GaussHermite(mode, self.nodes), 0.0) if self.nodes else self.refined(mode)
             )
         return self._integral[0]
 
-    def _refined(self, mode: Mode) -> tuple[GaussHermite, float]:
+    def refined(self, mode: Mode) -> tuple[GaussHermite, float]:
         """The first rule that agrees with the one before it, and how far they differ."""
         finer = GaussHermite(mode, self.rules[self._rung])
         tolerance = _AGREEMENT * math.sqrt(len(finer.parts)) + 1e-13 * abs(finer.value)
@@ -155,68 +152,3 @@ class Marginal:
                 break
         self._rung = max(rung - (2 if error < 1e-3 * tolerance else 1), 0)
         return finer, error
-
-    # Its own error.
-
-    @property
-    def description(self) -> str:
-        """How the latents are integrated out."""
-        if self.split.joint.is_quadratic:
-            return "exact"
-        return "Laplace" if self.nodes == 1 else "Gauss-Hermite"
-
-    def assess(self, theta: Array, covariance: Array) -> tuple[list[str], dict[str, Any]]:
-        """Reasons to doubt the integral at an estimate, and the figures behind them."""
-        figures: dict[str, Any] = {"integration": self.description, "nodes": self.nodes}
-        mode = self.mode(theta)
-        if mode is None or self.split.joint.is_quadratic:
-            return [], figures | {"loglik_error": 0.0 if mode else math.nan}
-        if self.nodes is not None:
-            reasons, measured = self._compared(mode, covariance)
-            return reasons, figures | measured
-        rule, error = self._refined(mode)
-        reasons = [
-            f"quadrature had not converged at {rule.nodes} nodes: the log likelihood may be "
-            f"{error:.2g} off. Use fi.sample"
-        ]
-        figures |= {"nodes": rule.nodes, "loglik_error": error}
-        return [] if error < _WORST_QUADRATURE_ERROR else reasons, figures
-
-    def reference(self, mode: Mode) -> BlockIntegral:
-        """A more accurate integral, at about the cost of a fit."""
-        rows = self.split.joint.rows_read + self.split.joint.size
-        if self.rules:
-            cheap = [n for n in self.rules if n <= 31 and n**self._largest_block * rows <= 3e5]
-            least = next((n for n in self.rules if n > (self.nodes or 1)), self.rules[-1])
-            return GaussHermite(mode, max([least, *cheap]))
-        return Importance(mode, 2 * int(np.clip(1.5e5 / rows, 32, 128)), rng=0)
-
-    @np.errstate(all="ignore")
-    def _compared(self, mode: Mode, covariance: Array) -> tuple[list[str], dict[str, Any]]:
-        """How far a more accurate integral would move the estimates, in standard errors."""
-        value, gradient = self.value_and_grad(mode.theta)
-        reference, errors = self.reference(mode), np.sqrt(np.diagonal(covariance))
-        moves = reference.gradients() @ covariance / np.where(errors > 0, errors, np.inf)
-        shifts = np.abs(
-            moves.sum(axis=0) - gradient @ covariance / np.where(errors > 0, errors, np.inf)
-        )
-        figures = {"loglik_error": value - reference.value, "shift": float(shifts.max(initial=0))}
-        noise = np.zeros(self.dim)
-        if isinstance(reference, Importance):
-            pairs = moves[::2] + moves[1::2]
-            noise = pairs.std(axis=0) * math.sqrt(len(pairs))
-            figures |= {
-                "loglik_error_se": reference.value_error,
-                "shift_se": float(noise.max(initial=0)),
-            }
-        if np.all(shifts - 2 * noise <= WORST_SHIFT):
-            return [], figures
-        worst = int(np.argmax(shifts - 2 * noise))
-        name = self.split.density.names[self.split.free[worst]]
-        method = "Laplace's approximation" if self.nodes == 1 else f"a rule of {self.nodes} nodes"
-        mend = "Leave nodes out" if self.rules else "Use fi.sample"
-        return [
-            f"{method} is poor here: exact integration would move {name} by about "
-            f"{shifts[worst]:.2g} standard errors and the log likelihood by "
-            f"{reference.value - value:+.2g}. {mend}"
-        ], figures

@@ -51,17 +51,24 @@ class Mode:
         return np.asarray(in_theta + in_u @ drift)
 
     @functools.cached_property
-    def hessian(self) -> Array:
-        """The Hessian of `laplace`.
-
-        An adjoint vector stands in for the mode's second derivatives, and the change of
-        inverse(H) gives trace(inverse(H) H_i inverse(H) H_j) / 2.
-        """
+    def _second_order(self) -> tuple[Array, Array]:
+        """An adjoint vector stands in for the mode's second derivatives."""
         weights, drift, _, in_u = self._first_order
         directions = np.concatenate([np.eye(len(self.theta)), drift])
         point, adjoint = np.concatenate([self.theta, self.u]), self.factor.solve(in_u)
         changes, bent = self.joint.second_order(point, directions, weights, adjoint)
-        hessian = directions.T @ bent + 0.5 * self.factor.metric(changes)
+        return changes, directions.T @ bent
+
+    @property
+    def changes(self) -> Array:
+        """DH / dtheta as the mode moves, shape (entries, parameters)."""
+        return self._second_order[0]
+
+    @functools.cached_property
+    def hessian(self) -> Array:
+        """The Hessian of `laplace`; the change of inverse(H) adds a trace to it."""
+        changes, bent = self._second_order
+        hessian = bent + 0.5 * self.factor.metric(changes)
         return np.asarray(0.5 * (hessian + hessian.T))
 
     def predicted(self, theta: Array) -> Array:

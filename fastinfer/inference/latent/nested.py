@@ -20,6 +20,7 @@ from fastinfer.inference.integration import (
     integrate,
     sample_importance,
 )
+from fastinfer.inference.latent.accuracy import reference_nodes
 from fastinfer.inference.latent.blocks import GaussHermite, Importance
 from fastinfer.inference.latent.marginal import Marginal
 from fastinfer.inference.latent.mode import Mode
@@ -194,7 +195,7 @@ class _Correction:
         if not self.joint.is_quadratic:
             self.noise = Importance(centre, 8 * _INNER_DRAWS, rng).value_error * math.sqrt(8)
         if self.noise > _LOUDEST_CORRECTION / 2 and marginal.rules:
-            self.noise, self.nodes = 0.0, marginal.reference(centre).nodes  # type: ignore[attr-defined]
+            self.noise, self.nodes = 0.0, reference_nodes(marginal)
         wanted = _INNER_DRAWS * (self.noise / _LOUDEST_CORRECTION) ** 2
         self.measurable = wanted <= 4 * _INNER_DRAWS
         self.inner_draws = (

@@ -13,6 +13,7 @@ from fastinfer.arguments import Array
 from fastinfer.check import Check
 from fastinfer.errors import InferenceError, ModelError, ShapeError
 from fastinfer.expr import Expr
+from fastinfer.inference.latent.accuracy import assess
 from fastinfer.inference.latent.marginal import Marginal
 from fastinfer.inference.latent.prediction import Linearized
 from fastinfer.inference.latent.split import Split, fixed_effects_of, split_of
@@ -23,8 +24,8 @@ from fastinfer.inference.likelihood.selection import select
 from fastinfer.inference.likelihood.surface import Surface, with_jacobian
 from fastinfer.inference.likelihood.variances import (
     higher_inside,
-    scales_from_data,
     settled_on_bounds,
+    starts_from_data,
 )
 from fastinfer.inference.likelihood.verdict import judge
 from fastinfer.inference.peak import Peak
@@ -48,14 +49,15 @@ def fit_random_effects(
     split = split_of(model, bayesian=False, fixed_effects=fixed_effects_of(model, reml))
     surface = MarginalSurface(Marginal(split, nodes))
     start = fit.keywords["values"]
-    found = fit(surface, None, values=scales_from_data(model) if start is None else start)
+    found = fit(surface, None, values=starts_from_data(surface) if start is None else start)
     peak, check = found.peak, found.check
     if not peak.converged:
         peak = _best_on_bounds(surface, peak, fit)
         check = judge(surface, Maximum(peak, searches=check.starts))
     root = DeltaMethod(surface, peak).root
-    reasons, figures = surface.marginal.assess(peak.point, root @ root.T)
-    check = Check.of([*check.reasons, *reasons], **check.figures, **figures)
+    own = assess(surface.marginal, peak.point, root @ root.T)
+    reasons = (*check.reasons, *own.reasons)
+    check = Check(False if reasons else own.passed, reasons, {**check.figures, **own.figures})
     return MixedFit(surface, peak.point, peak, method=found.method, check=check)
 
 

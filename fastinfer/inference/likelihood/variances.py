@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,8 +15,6 @@ from fastinfer.distributions import Normal
 from fastinfer.distributions.operands import current_value, is_number
 from fastinfer.inference.likelihood.surface import Surface
 from fastinfer.inference.peak import Peak, Restricted, newton
-from fastinfer.model import Model
-from fastinfer.model.concavity import is_generalized_linear
 
 Mask = NDArray[np.bool_]
 
@@ -24,21 +24,34 @@ _FAR = 30.0
 _ENDED = ("converged", "flat", "diverging")
 
 
-def scales_from_data(model: Model) -> dict[str, float] | None:
-    """In a model of normal values, starts in their units for the positive unknowns with no init."""
+def starts_from_data(surface: Surface) -> dict[str, Any] | None:
+    """Starts for a normal linear model: scales in the values' units, and the rest fitted to them.
+
+    Given the scales it is a quadratic, so one Newton step fits the rest.
+    """
+    model, density = surface.model, surface.density
     nodes = list(model.observations.values())
-    names = [
+    scales = [
         name
         for name, unknown in model.unknowns.items()
         if unknown.init is None and not unknown.latent and not unknown.support.has_upper
         if is_number(unknown.support.lower, 0.0) and not unknown.support.structure
     ]
-    if not names or len(nodes) != 1 or type(nodes[0].distribution) is not Normal:
-        return None
-    if not is_generalized_linear(model):
+    if not (scales and surface.unimodal and [type(n.distribution) for n in nodes] == [Normal]):
         return None
     spread = float(np.std(current_value(nodes[0].values)))
-    return dict.fromkeys(names, 0.5 * spread) if spread > 0 else None
+    point = density.initial_point()
+    for name in scales:
+        point[density.slices[name]] = np.log(0.4 * spread or 1.0)
+    theta, plain = point[surface.free], ~surface.transformed
+    if plain.any():
+        _, gradient, hessian = surface.value_grad_hessian(theta)
+        with contextlib.suppress(np.linalg.LinAlgError):
+            step = np.linalg.solve(hessian[np.ix_(plain, plain)], gradient[plain])
+            point[surface.free[plain]] -= np.where(np.isfinite(step), step, 0.0)
+    return {
+        name: value for name, value in density.constrain(point).items() if name in surface.slices
+    }
 
 
 def settled_on_bounds(surface: Surface, peak: Peak) -> Peak:

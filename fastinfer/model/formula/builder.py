@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from fastinfer import distributions as dist
-from fastinfer.arguments import choice, float_array
+from fastinfer.arguments import Array, choice, float_array
 from fastinfer.errors import InputError, ModelError, unknown_name
 from fastinfer.expr import Expr
 from fastinfer.extras import require
@@ -132,11 +132,11 @@ class FormulaModel(Model):
         design = values.get(_DESIGN, np.empty((len(y), 0)))
         trials, offset = values.get(_TRIALS, 1.0), values.get(_OFFSET, 0.0)
         rough = RoughFit(self.family, self.link, y, trials, design, offset)
+        starts, sds = self._starts(rough, values)
         parts = [data[_OFFSET]] if _OFFSET in data else []
-        if design.size:
-            pairs = zip(self.formula.fixed.labels, rough.coefficients, strict=True)
-            parts.append(data[_DESIGN] @ np.stack([self._parameter(*pair) for pair in pairs]))
-        parts += [self._random_part(n, values, rough) for n in range(len(self.formula.groupings))]
+        if starts:
+            parts.append(data[_DESIGN] @ np.stack([self._parameter(*s) for s in starts.items()]))
+        parts += [self._random_part(number, sds[number]) for number in range(len(sds))]
         if not parts:
             raise ModelError(f"The formula {self.formula.text!r} has no terms.")
         predictor = functools.reduce(operator.add, parts)
@@ -147,6 +147,23 @@ class FormulaModel(Model):
         self.observe(response, family.distribution(mean, other), y, weights=data.get(_WEIGHTS))
         for name, quantity in [("linear_predictor", predictor), ("mean", mean)]:
             self._add(Derived(self._free(name), quantity, shown=False))
+
+    def _starts(
+        self, rough: RoughFit, values: dict[str, Any]
+    ) -> tuple[dict[str, float], dict[int, Array]]:
+        """Rough fixed effects, and sds for each grouping; coarse groups take their share first."""
+        starts = dict(zip(self.formula.fixed.labels, rough.coefficients, strict=True))
+        groups = [self[f"({each.factor.name} labels)"] for each in self.formula.groupings]
+        sds = {}
+        for number in sorted(range(len(groups)), key=lambda n: len(groups[n].plate)):
+            effects = values.get(f"(effects {number})", np.ones((groups[number].size, 1)))
+            means, sds[number] = rough.group_effects(groups[number].value, effects)
+            for label, mean in zip(
+                self.formula.groupings[number].effects.labels, means, strict=True
+            ):
+                if label in starts:
+                    starts[label] += mean
+        return starts, sds
 
     def _declare_data(self, name: str, values: Any) -> Expr:
         if not name.endswith(" labels)"):
@@ -165,7 +182,7 @@ class FormulaModel(Model):
             start = None
         return self.param(name, prior, init=start, **options)
 
-    def _random_part(self, number: int, values: dict[str, Any], rough: RoughFit) -> Expr:
+    def _random_part(self, number: int, starts: Array) -> Expr:
         grouping = self.formula.groupings[number]
         factor, key = grouping.factor.name, f"(effects {number})"
         group = self[f"({factor} labels)"]
@@ -176,7 +193,6 @@ class FormulaModel(Model):
                     f"The formula has the random effect ({term} | {factor}) twice. A slope on its "
                     "own is written (0 + x | g)."
                 )
-        starts = rough.group_sds(group.value, values.get(key, np.ones((group.shape[0], 1))))
         sds = [
             self._parameter(f"sd({term}|{factor})", start, lower=0)
             for term, start in zip(terms, starts, strict=True)

@@ -102,8 +102,8 @@ class RoughFit:
         total = self.weights.sum()
         return float(np.sqrt(self.weights @ self.residuals**2 / total) if total else 0.0) or 1.0
 
-    def group_sds(self, groups: Any, effects: Array) -> Array:
-        """The spread of each column's coefficient over the groups, whose fit is then taken out."""
+    def group_effects(self, groups: Any, effects: Array) -> tuple[Array, Array]:
+        """The mean and sd over the groups of each column's coefficient, whose fit is taken out."""
         count, width = groups.max() + 1, effects.shape[1]
         weighted = [self.weights * column for column in effects.T]
         sides: Any = np.stack(
@@ -111,13 +111,13 @@ class RoughFit:
         )
         squares = [[np.bincount(groups, w * z, count) for z in effects.T] for w in weighted]
         matrices = np.moveaxis(np.array(squares), -1, 0)
-        matrices += 0.02 * matrices.mean(axis=0)
+        matrices += 0.002 * matrices.mean(axis=0)
         coefficients = _ridge_solve(matrices, sides, 1e-6)
         self.residuals = self.residuals - np.einsum("ij,ij->i", coefficients[groups], effects)
         self.freedom -= count * width
         sizes = np.sqrt(np.mean(effects**2, axis=0))
-        least = 0.1 * self.total_spread / np.where(sizes > 0, sizes, 1.0)
-        return np.asarray(np.maximum(0.9 * coefficients.std(axis=0), least))
+        least = 0.25 * self.total_spread / np.where(sizes > 0, sizes, 1.0)
+        return coefficients.mean(axis=0), np.maximum(0.9 * coefficients.std(axis=0), least)
 
     def spread(self) -> float:
         """The family's own parameter, from what is left over."""
@@ -139,5 +139,7 @@ def _softened(family: str, link: str, y: Array, trials: Any) -> Array:
 def _ridge_solve(matrices: Array, sides: Array, ridge: float) -> Array:
     scales = np.sqrt(np.diagonal(matrices, axis1=-2, axis2=-1))
     scales = np.where(scales > 0, scales, 1.0)
+    if scales.shape[-1] == 1:
+        return sides / scales**2
     scaled = matrices / scales[..., None] / scales[..., None, :] + ridge * np.eye(scales.shape[-1])
     return np.asarray(np.linalg.solve(scaled, (sides / scales)[..., None])[..., 0] / scales)
