@@ -150,7 +150,7 @@ class Joint:
                 entry = where(used, entry * (1.0 + (left == right)), 0.0)
             positions = self.pattern.positions(left * used, right * used)
             met = np.bincount(positions) > 0
-            if (count := np.count_nonzero(met)) < len(positions):
+            if (count := int(met.sum())) < len(positions):
                 entry = _scattered(entry, (np.cumsum(met) - 1)[positions], count)
                 positions = np.flatnonzero(met)
             yield broadcast(entry, positions.shape), positions

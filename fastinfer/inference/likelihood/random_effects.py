@@ -83,7 +83,8 @@ class MarginalSurface(Surface):
         self.restricted = bool(self.split.fixed_effects)
         self.label = "REML" if self.restricted else "Marginal maximum likelihood"
         # Such a model is concave given its variances, and all but never has two regular maxima.
-        self.unimodal = is_generalized_linear(self.model)
+        model = self.model
+        self.unimodal = model.remembered(is_generalized_linear, lambda: is_generalized_linear(model))
         self._extended: list[Marginal] = []
         self._linearized: dict[Expr, Linearized] = {}
 
