@@ -28,7 +28,7 @@ def assess(marginal: Marginal, theta: Array, covariance: Array) -> Check:
         return Check.of(integration="exact", nodes=1, loglik_error=0.0 if mode else math.nan)
     if marginal.nodes is not None:
         return _compared(marginal, mode, covariance)
-    rule, error = marginal.refined(mode)
+    rule, error = marginal.rule(mode)
     reason = (
         f"quadrature had not converged at {rule.nodes} nodes: the log likelihood may be "
         f"{error:.2g} off. Use fi.sample"
@@ -37,10 +37,10 @@ def assess(marginal: Marginal, theta: Array, covariance: Array) -> Check:
     return Check.of(reasons, integration="Gauss-Hermite", nodes=rule.nodes, loglik_error=error)
 
 
-def reference_nodes(marginal: Marginal) -> int:
-    """The nodes of a rule that is better than the marginal's own, at about the cost of a fit."""
+def reference_nodes(marginal: Marginal, work: float = _CHEAP) -> int:
+    """The nodes of a rule better than the marginal's own, for about this many rows times nodes."""
     rules, rows = marginal.rules, marginal.split.joint.rows_read
-    cheap = [n for n in rules if n <= 31 and n**marginal.largest_block * rows <= _CHEAP]
+    cheap = [n for n in rules if n <= 31 and n**marginal.largest_block * rows <= work]
     return max([next((n for n in rules if n > (marginal.nodes or 1)), rules[-1]), *cheap])
 
 
@@ -72,8 +72,8 @@ def _compared(marginal: Marginal, mode: Mode, covariance: Array) -> Check:
         noise = moves.std(axis=0, ddof=1) / math.sqrt(_BATCHES)
         figures |= {"loglik_error_se": reference.value_error, "shift_se": float(noise.max())}
         sure = shifts - 2.4 * noise
-        if reference.least_effective_pairs < 2 and sure.max() <= _WORST_SHIFT:
-            return Check.skipped(**figures)
+        if reference.least_effective_pairs < 2:
+            return Check.skipped(integration="Laplace", nodes=1, loglik_error=math.nan)
     if sure.max() <= _WORST_SHIFT:
         return Check.of(**figures)
     worst, split = int(np.argmax(sure)), marginal.split

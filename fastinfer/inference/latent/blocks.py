@@ -11,6 +11,7 @@ from fastinfer.arguments import Array
 from fastinfer.distributions import variates
 from fastinfer.expr import Function
 from fastinfer.inference.latent.cholesky import Indices
+from fastinfer.inference.latent.joint import Joint
 from fastinfer.inference.latent.mode import Mode
 
 # Nodes are evaluated in chunks that hold about this many numbers.
@@ -31,7 +32,7 @@ class BlockIntegral:
     """
 
     def __init__(self, mode: Mode, log_weights: Array) -> None:
-        self.mode, self.count = mode, len(log_weights)
+        self.mode, self.log_weights, self.count = mode, log_weights, len(log_weights)
         joint = mode.joint
         logs = np.empty((self.count, len(joint.block_sizes) + 1))
         for span in self._chunks(1):
@@ -134,6 +135,11 @@ class GaussHermite(BlockIntegral):
         squares = np.cumsum(grid**2, axis=1)[:, self.mode.joint.block_sizes - 1]
         return grid @ self._root.T, squares
 
+    @functools.cached_property
+    def standard_nodes(self) -> Array:
+        """The points xi, shape (latents, nodes)."""
+        return np.ascontiguousarray(self._grid.T[self._axis_of])
+
     def exact_gradient(self) -> Array:
         """The gradient of this very rule, whose nodes also stretch as H changes."""
         mode, joint = self.mode, self.mode.joint
@@ -164,6 +170,13 @@ def _ranks_within(block_of: Indices, sizes: Indices) -> Indices:
     return ranks
 
 
+def squares_by_block(joint: Joint, noise: Array) -> Array:
+    """From noise (..., latents, draws), its sum of squares in each block (..., draws, blocks)."""
+    order, sizes = np.argsort(joint.block_of, kind="stable"), joint.block_sizes
+    squares = np.square(noise.mT)[..., order]
+    return np.asarray(np.add.reduceat(squares, np.cumsum(sizes) - sizes, axis=-1))
+
+
 class Importance(BlockIntegral):
     """Importance sampling of each block from Laplace's normal, in pairs of opposite draws."""
 
@@ -171,8 +184,7 @@ class Importance(BlockIntegral):
         joint = mode.joint
         noise = variates.normal(rng, (joint.size, draws // 2))
         self._halves = mode.factor.solve(noise, half=True).T
-        order, sizes = np.argsort(joint.block_of, kind="stable"), joint.block_sizes
-        self._squares = np.add.reduceat(np.square(noise)[order], np.cumsum(sizes) - sizes).T
+        self._squares = squares_by_block(joint, noise)
         super().__init__(mode, np.full(draws, -np.log(draws)))
 
     def _offsets(self, span: slice) -> tuple[Array, Array]:
@@ -191,11 +203,3 @@ class Importance(BlockIntegral):
     def least_effective_pairs(self) -> float:
         """The effective number of pairs of draws in the block that has fewest."""
         return float(1 / np.square(self.shares[::2] + self.shares[1::2]).sum(axis=0).max())
-
-    def resampled(self, count: int, rng: np.random.Generator) -> Array:
-        """Draws of u, as rows: in each block, a node chosen in proportion to its share."""
-        joint = self.mode.joint
-        shape = (count, len(joint.block_sizes))
-        chosen = variates.categorical(rng, shape, self.shares[:, :-1].T)[:, joint.block_of]
-        offsets = self._halves[chosen // 2, np.arange(joint.size)]
-        return np.asarray(self.mode.u + np.where(chosen % 2, -offsets, offsets))

@@ -41,14 +41,14 @@ class Marginal:
         self.rules = [
             n
             for n in _LADDER
-            if self._work(n) <= _AFFORDABLE or (n <= 31 and self.largest_block == 1)
+            if self.work(n) <= _AFFORDABLE or (n <= 31 and self.largest_block == 1)
         ]
         if self.largest_block > _LARGEST_BLOCK or len(self.rules) < 2:
             self.rules = []
         if joint.is_quadratic or (nodes is None and not self.rules):
             self.nodes = 1
         if self.nodes not in {None, 1} and (
-            self.nodes > _LADDER[-1] or self._work(self.nodes) > _MOST_WORK
+            self.nodes > _LADDER[-1] or self.work(self.nodes) > _MOST_WORK
         ):
             raise LimitError(
                 f"nodes={nodes} is too many: the most is {_LADDER[-1]}, and a block of "
@@ -63,7 +63,8 @@ class Marginal:
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_anchor": None, "_latest": None, "_integral": None}
 
-    def _work(self, nodes: int) -> float:
+    def work(self, nodes: int) -> float:
+        """About how many rows a rule of this many nodes evaluates."""
         joint = self.split.joint
         return float(nodes) ** min(self.largest_block, 100) * max(
             joint.rows_read, 50 * joint.size, 1000
@@ -104,7 +105,7 @@ class Marginal:
         mode = self.mode(np.asarray(x, dtype=np.float64))
         if mode is None:
             return -math.inf
-        value = mode.laplace if self.nodes == 1 else self._rule(mode).value
+        value = mode.laplace if self.nodes == 1 else self.rule(mode)[0].value
         return value if value == value else -math.inf
 
     def value_and_grad(self, x: Array) -> tuple[float, Array]:
@@ -122,25 +123,26 @@ class Marginal:
         if self.nodes == 1:
             gradient, hessian = mode.gradient, mode.hessian.copy() if with_hessian else None
         elif self.nodes is None:
-            gradient, hessian = self._rule(mode).derivatives()
+            gradient, hessian = self.rule(mode)[0].derivatives()
         else:
             # The curvature is that of the integral itself, which a rule of few nodes would spoil.
-            gradient = self._rule(mode).exact_gradient()
+            gradient = self.rule(mode)[0].exact_gradient()
             hessian = self._best_curvature(mode) if with_hessian else None
         self._anchor = mode
         return value, gradient, hessian
 
     def _best_curvature(self, mode: Mode) -> Array:
-        return self.refined(mode)[0].derivatives()[1] if self.rules else mode.hessian.copy()
+        return self._refined(mode)[0].derivatives()[1] if self.rules else mode.hessian.copy()
 
-    def _rule(self, mode: Mode) -> GaussHermite:
+    def rule(self, mode: Mode) -> tuple[GaussHermite, float]:
+        """The quadrature at a mode, and, if it chose its nodes, its distance from the last rule."""
         if self._integral is None or self._integral[0].mode is not mode:
             self._integral = (
-                (GaussHermite(mode, self.nodes), 0.0) if self.nodes else self.refined(mode)
+                (GaussHermite(mode, self.nodes), 0.0) if self.nodes else self._refined(mode)
             )
-        return self._integral[0]
+        return self._integral
 
-    def refined(self, mode: Mode) -> tuple[GaussHermite, float]:
+    def _refined(self, mode: Mode) -> tuple[GaussHermite, float]:
         """The first rule that agrees with the one before it, and how far they differ."""
         finer = GaussHermite(mode, self.rules[self._rung])
         tolerance = _AGREEMENT * math.sqrt(len(finer.parts)) + 1e-13 * abs(finer.value)

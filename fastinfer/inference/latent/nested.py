@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastinfer._kernels.functions import BatchFunction
-from fastinfer.arguments import Array, require_memory, whole_number
+from fastinfer.arguments import Array, memory_limit, require_memory, whole_number
 from fastinfer.check import Check
-from fastinfer.distributions import variates
 from fastinfer.errors import InferenceError, LimitError, ModelError
 from fastinfer.expr import Expr
 from fastinfer.inference.integration import (
@@ -18,25 +17,25 @@ from fastinfer.inference.integration import (
     Target,
     WeightedDraws,
     integrate,
-    sample_importance,
 )
-from fastinfer.inference.latent.accuracy import reference_nodes
-from fastinfer.inference.latent.blocks import GaussHermite, Importance
+from fastinfer.inference.integration.weighted import Sampler
+from fastinfer.inference.latent.correction import REPEATS, Correction
 from fastinfer.inference.latent.marginal import Marginal
 from fastinfer.inference.latent.mode import Mode
 from fastinfer.inference.latent.rows import filled
-from fastinfer.inference.latent.split import split_of
-from fastinfer.inference.peak import Peak, find_peaks
+from fastinfer.inference.latent.split import Split, split_of
+from fastinfer.inference.peak import find_peaks
 from fastinfer.inference.results import Draws, SampledPosterior
 from fastinfer.model import Model
 from fastinfer.seeding import as_generator
 
 MOST_PARAMETERS = 200
 _MOST_FOR_QUADRATURE = 3
-_INNER_DRAWS = 32
-# Noise of this sd in each log weight costs about a third of the effective draws.
-_LOUDEST_CORRECTION = 0.6
-_K_HAT_LIMIT, _WORST_ERROR = 0.7, 0.05
+_K_HAT_LIMIT = 0.7
+# Monte Carlo errors in posterior sds: the one to draw more for, and the one to fail at.
+_GOOD_ERROR, _WORST_ERROR = 0.03, 0.05
+# Entries of factors that may be kept between weighing the parameters and drawing the latents.
+_MOST_KEPT = 1 << 22
 
 
 def nested_laplace(
@@ -46,14 +45,12 @@ def nested_laplace(
 
     Each of `draws` values of the parameters is weighted by Laplace's integral over the latents,
     and that by a measure of its error, so the result is exact apart from Monte Carlo error. It
-    runs on one thread whatever `threads` is.
+    takes up to 4 times as many draws if that error needs it, and one thread whatever `threads` is.
     """
     if not model.latent_names:
         raise ModelError("Nested Laplace needs random effects; declare them with m.latent.")
-    marginal, draws = (
-        Marginal(split_of(model, bayesian=True), nodes=1),
-        whole_number("draws", draws, 20),
-    )
+    draws = 2 * math.ceil(whole_number("draws", draws, 20) / 2)
+    marginal = Marginal(split_of(model, bayesian=True), nodes=1)
     if marginal.dim > MOST_PARAMETERS:
         raise LimitError(
             f"Nested Laplace takes at most {MOST_PARAMETERS} unknowns besides the latents, and "
@@ -61,7 +58,7 @@ def nested_laplace(
         )
     size = marginal.split.density.dim
     require_memory(
-        f"Keeping {draws:,} draws of {size:,} unknowns", 24.0 * draws * size, "Use fi.mle."
+        f"Keeping {draws:,} draws of {size:,} unknowns", 64.0 * draws * size, "Use fi.mle."
     )
     posterior = NestedPosterior(marginal, draws, as_generator(rng))
     if not check:
@@ -69,74 +66,111 @@ def nested_laplace(
     return posterior
 
 
+class _Draws(NamedTuple):
+    """Parameters weighted by Laplace's integral and by the true one, and latents at each."""
+
+    plain: WeightedDraws
+    corrected: WeightedDraws
+    latents: Array
+
+    def joined(self, other: _Draws) -> _Draws:
+        latents = np.concatenate([self.latents, other.latents])
+        return _Draws(
+            self.plain.joined(other.plain), self.corrected.joined(other.corrected), latents
+        )
+
+
+class _Source:
+    """Makes the draws."""
+
+    def __init__(self, marginal: Marginal, rng: np.random.Generator) -> None:
+        self.marginal, self.joint = marginal, marginal.split.joint
+        found = find_peaks(marginal, 4) if marginal.dim else []
+        self.peaks = found[:1] + [
+            p for p in found[1:] if p.converged and p.value > found[0].value - 20
+        ]
+        self.frames = [Frame(peak.point, peak.root) for peak in self.peaks]
+        centre = found[0].point if found else np.empty(0)
+        if found:
+            marginal.value_and_grad(centre)  # Every search for a mode now starts from this one.
+        self.correction = Correction(marginal, marginal.required_mode(centre), rng)
+        self._modes: dict[bytes, Mode | None] = {}
+        self._sampler = Sampler.on_peaks(self.target([]), self.frames, rng) if found else None
+
+    def _mode(self, theta: Array) -> Mode | None:
+        if (key := theta.tobytes()) in self._modes:
+            return self._modes[key]
+        mode = self.marginal.mode(theta)
+        if len(self._modes) * (len(self.joint.pattern.rows) + 100) < _MOST_KEPT:
+            self._modes[key] = mode
+        return mode
+
+    def target(self, quantities: list[Expr]) -> Target:
+        """Laplace's marginal density of the parameters, with some functions of them."""
+        function = self.joint.compile([self.joint.theta], quantities) if quantities else None
+
+        def evaluate(columns: Array) -> Array:
+            points = np.ascontiguousarray(columns.T)
+            heights = [mode.laplace if mode else -math.inf for mode in map(self._mode, points)]
+            found = function.map(points, threads=1) if function else ()
+            return np.vstack([heights, *(values.reshape(len(values), -1).T for values in found)])
+
+        width = 1 + sum(quantity.size for quantity in quantities)
+        source = BatchFunction.from_python(evaluate, self.marginal.dim, width)
+        return Target(source, 4e-5 + 4 * self.joint.inner.cost, progress=False)
+
+    def draw(self, count: int, *, adapt: bool) -> _Draws:
+        if self._sampler is None:
+            heights = np.full(count, self.marginal.logp(np.empty(0)))
+            plain = WeightedDraws(np.empty((count, 0)), heights, np.zeros(count, np.intp))
+        else:
+            plain = self._sampler.sample(count) if adapt else self._sampler.draw(count)
+        latents = np.zeros((len(plain.points), REPEATS, self.joint.size))
+        ratios = np.full(len(latents), -np.inf)
+        rows, step = np.flatnonzero(plain.log_ratios > -np.inf), self.correction.chunk
+        for start in range(0, len(rows), step):
+            pairs = ((row, self._mode(plain.points[row])) for row in rows[start : start + step])
+            if modes := {row: mode for row, mode in pairs if mode}:
+                latents[[*modes]], ratios[[*modes]] = self.correction.at([*modes.values()])
+        self._modes.clear()
+        return _Draws(
+            plain, WeightedDraws(plain.points, plain.log_ratios + ratios, plain.strata), latents
+        )
+
+
 class NestedPosterior(SampledPosterior):
     """Weighted draws of the parameters, each with draws of the latents given it."""
 
-    def __init__(self, marginal: Marginal, draws: int, rng: np.random.Generator) -> None:
-        split = marginal.split
-        peaks = find_peaks(marginal, 4) if marginal.dim else []
-        peaks = [
-            p for p in peaks if p is peaks[0] or (p.converged and p.value > peaks[0].value - 20)
-        ]
-        frames = [Frame(peak.point, peak.root) for peak in peaks]
-        centre = peaks[0].point if peaks else np.empty(0)
-        marginal.value_and_grad(centre)
-        correction = _Correction(marginal, marginal.required_mode(centre), rng)
-        if frames:
-            outer = sample_importance(_target(marginal, []), frames, draws=draws, rng=rng)
-        else:
-            outer = WeightedDraws(
-                np.empty((draws, 0)),
-                np.full(draws, marginal.logp(centre)),
-                np.zeros(draws, np.intp),
-            )
-        points, corrections = correction.draw(outer)
-        corrected = WeightedDraws(outer.points, outer.log_ratios + corrections, outer.strata)
-        repeats = len(points) // len(outer.points)
+    def __init__(self, marginal: Marginal, count: int, rng: np.random.Generator) -> None:
+        source, split = _Source(marginal, rng), marginal.split
+        draws = source.draw(count, adapt=True)
+        points, figures = _measured(split, draws)
+        error = max(figures["mean_error"], figures["sd_error"]) / _GOOD_ERROR
+        affordable = 256.0 * count * split.density.dim < memory_limit() / 4
+        if 1 < error < 4 and figures["k_hat"] < _K_HAT_LIMIT and affordable:
+            more = 2 * math.ceil(count * min(1.2 * error**2 - 1, 3) / 2)
+            draws = draws.joined(source.draw(more, adapt=False))
+            points, figures = _measured(split, draws)
+        log_weights = np.repeat(draws.corrected.log_weights, REPEATS)
         super().__init__(
             split.density,
-            Draws(points[None], np.repeat(corrected.log_weights, repeats)[None], rng, count=draws),
+            Draws(points[None], log_weights[None], rng, count=count),
             method="nested laplace",
-            log_evidence=corrected.log_integral,
-            log_evidence_error=corrected.log_integral_error,
+            check=Check.of(_reasons(source, figures), **figures),
+            log_evidence=draws.corrected.log_integral,
+            log_evidence_error=draws.corrected.log_integral_error,
         )
-        self._moments: dict[Expr, tuple[Array, Array]] = {}
-        figures = self._errors(outer, corrected, points[::repeats])
-        if 0 < marginal.dim <= _MOST_FOR_QUADRATURE and peaks[0].converged:
-            self._sharpen(marginal, frames, outer, corrected)
-        self.check = Check.of(_reasons(peaks, correction, figures), **figures)
+        self._moments: dict[Expr, Array] = {}
+        if 0 < marginal.dim <= _MOST_FOR_QUADRATURE and source.peaks[0].converged:
+            self._sharpen(source, draws.plain, draws.corrected)
 
-    def _errors(
-        self, outer: WeightedDraws, corrected: WeightedDraws, points: Array
-    ) -> dict[str, Any]:
-        """Monte Carlo errors, and how far the correction moved the plain nested answer."""
-        mean, sd, mean_errors, sd_errors = corrected.moments(points)
-        plain_mean = outer.weights @ points
-        flat = np.ptp(corrected.log_ratios) < 1e-9
-        return {
-            "k_hat": -math.inf if flat else corrected.k_hat,
-            "ess": corrected.ess,
-            "mean_error": float(mean_errors.max()),
-            "sd_error": float(sd_errors.max()),
-            "laplace_shift": float(
-                np.max(np.abs(mean - plain_mean) / np.where(sd > 0, sd, np.inf))
-            ),
-            "laplace_evidence_error": outer.log_integral - corrected.log_integral,
-        }
-
-    def _sharpen(
-        self,
-        marginal: Marginal,
-        frames: list[Frame],
-        outer: WeightedDraws,
-        corrected: WeightedDraws,
-    ) -> None:
+    def _sharpen(self, source: _Source, outer: WeightedDraws, corrected: WeightedDraws) -> None:
         """Take the evidence and the parameters' moments from quadrature, with the correction."""
-        split = marginal.split
+        split = source.marginal.split
         values = [split.values[split.unknowns[name].variable] for name in split.parameters]
         try:
             found = integrate(
-                _target(marginal, values), frames, rtol=1e-4, budget=2 * len(outer.points) + 4000
+                source.target(values), source.frames, rtol=1e-4, budget=3 * len(outer.points)
             )
         except InferenceError:
             return
@@ -154,86 +188,45 @@ class NestedPosterior(SampledPosterior):
                 each.moments(column.reshape(len(column), -1))[:2] for each in (corrected, outer)
             )
             ratio = np.divide(sd, plain_sd, out=np.ones_like(sd), where=plain_sd > 0)
-            moments = found.mean[span] + mean - plain_mean, found.sd[span] * ratio
-            self._moments[self._resolve(name)] = tuple(m.reshape(column.shape[1:]) for m in moments)  # type: ignore[assignment]
+            moments = np.array([found.mean[span] + mean - plain_mean, found.sd[span] * ratio])
+            self._moments[self._resolve(name)] = moments.reshape(2, *column.shape[1:])
 
     def _mean(self, expression: Expr) -> Array:
-        return (
-            self._moments[expression][0]
-            if expression in self._moments
-            else super()._mean(expression)
-        )
+        known = self._moments.get(expression)
+        return super()._mean(expression) if known is None else np.array(known[0])
 
     def _sd(self, expression: Expr) -> Array:
-        return (
-            self._moments[expression][1] if expression in self._moments else super()._sd(expression)
-        )
+        known = self._moments.get(expression)
+        return super()._sd(expression) if known is None else np.array(known[1])
 
 
-def _target(marginal: Marginal, quantities: list[Expr]) -> Target:
-    split = marginal.split
-    function = split.joint.compile([split.theta], quantities) if quantities else None
-
-    def evaluate(columns: Array) -> Array:
-        points = np.ascontiguousarray(columns.T)
-        found = function.map(points, threads=1) if function else ()
-        return np.vstack(
-            [[marginal.logp(p) for p in points], *(v.reshape(len(v), -1).T for v in found)]
-        )
-
-    width = 1 + sum(quantity.size for quantity in quantities)
-    cost = 4e-5 + 4 * split.joint.inner.cost
-    return Target(BatchFunction.from_python(evaluate, marginal.dim, width), cost, progress=False)
-
-
-class _Correction:
-    """Draws the latents at each value of the parameters, and weighs Laplace's integral there."""
-
-    def __init__(self, marginal: Marginal, centre: Mode, rng: np.random.Generator) -> None:
-        self.marginal, self.rng, self.joint = marginal, rng, centre.joint
-        self.noise, self.nodes = 0.0, 0
-        if not self.joint.is_quadratic:
-            self.noise = Importance(centre, 8 * _INNER_DRAWS, rng).value_error * math.sqrt(8)
-        if self.noise > _LOUDEST_CORRECTION / 2 and marginal.rules:
-            self.noise, self.nodes = 0.0, reference_nodes(marginal)
-        wanted = _INNER_DRAWS * (self.noise / _LOUDEST_CORRECTION) ** 2
-        self.measurable = wanted <= 4 * _INNER_DRAWS
-        self.inner_draws = (
-            2 * math.ceil(max(wanted, _INNER_DRAWS) / 2) if self.measurable else _INNER_DRAWS
-        )
-
-    def draw(self, outer: WeightedDraws) -> tuple[Array, Array]:
-        """Points of the whole density, a few for each of `outer`, and each one's log correction."""
-        split, count = self.marginal.split, len(outer.points)
-        repeats = 2 if count * self.joint.size < 2e7 else 1
-        latents, corrections = np.zeros((count, repeats, self.joint.size)), np.zeros(count)
-        for row in np.flatnonzero(outer.log_ratios > -np.inf):
-            if (mode := self.marginal.mode(outer.points[row])) is None:
-                corrections[row] = -np.inf
-            else:
-                latents[row], corrections[row] = self._at(mode, repeats)
-        z, outputs = self.joint.packed(filled([split.coordinates()], self.joint.contents))
-        points = np.hstack(
-            [np.repeat(outer.points, repeats, axis=0), latents.reshape(count * repeats, -1)]
-        )
-        return self.joint.compile([z], outputs).map(points)[0], corrections
-
-    def _at(self, mode: Mode, repeats: int) -> tuple[Array, float]:
-        if self.joint.is_quadratic:
-            offset = mode.factor.solve(variates.normal(self.rng, mode.u.shape), half=True)
-            return np.array([mode.u + offset, mode.u - offset][:repeats]), 0.0
-        inner = Importance(mode, self.inner_draws, self.rng)
-        if not math.isfinite(inner.value):
-            return np.tile(mode.u, (repeats, 1)), -math.inf
-        value = GaussHermite(mode, self.nodes).value if self.nodes else inner.value
-        return inner.resampled(repeats, self.rng), value - mode.laplace if self.measurable else 0.0
+def _measured(split: Split, draws: _Draws) -> tuple[Array, dict[str, Any]]:
+    """The draws as points of the whole density; their errors, and the size of the correction."""
+    joint, (plain, corrected, latents) = split.joint, draws
+    inner = np.hstack([np.repeat(plain.points, REPEATS, axis=0), latents.reshape(-1, joint.size)])
+    z, outputs = joint.packed(filled([split.coordinates()], joint.contents))
+    points = joint.compile([z], outputs).map(inner)[0]
+    values = split.density.constrain(points[::REPEATS]).values()
+    columns = np.hstack([value.reshape(len(value), -1) for value in values])
+    mean, sd, mean_errors, sd_errors = corrected.moments(columns)
+    with np.errstate(all="ignore"):
+        shifts = np.abs(mean - plain.moments(columns)[0]) / np.where(sd > 0, sd, np.inf)
+        is_exact = np.ptp(corrected.log_ratios) < 1e-9
+    return points, {
+        "k_hat": -math.inf if is_exact else corrected.k_hat,
+        "ess": corrected.ess,
+        "mean_error": float(mean_errors.max()),
+        "sd_error": float(sd_errors.max()),
+        "laplace_shift": float(shifts.max()),
+        "laplace_evidence_error": plain.log_integral - corrected.log_integral,
+    }
 
 
-def _reasons(peaks: list[Peak], correction: _Correction, figures: dict[str, Any]) -> list[str]:
-    reasons = []
+def _reasons(source: _Source, figures: dict[str, Any]) -> list[str]:
+    peaks, reasons = source.peaks, []
     if peaks and not peaks[0].converged:
         reasons.append(f"with the latents integrated out, {peaks[0].reason}; add proper priors")
-    if not correction.measurable:
+    if not source.correction.measurable:
         reasons.append(
             "the error of Laplace's integral over the latents could not be measured, for they are "
             "too many and too far from normal; use fi.sample"
@@ -243,6 +236,6 @@ def _reasons(peaks: list[Peak], correction: _Correction, figures: dict[str, Any]
             f"k-hat is {figures['k_hat']:.2f}, above {_K_HAT_LIMIT}, so the draws miss part of the "
             "posterior; use fi.sample"
         )
-    if (error := max(figures["mean_error"], figures["sd_error"])) > _WORST_ERROR:
-        reasons.append(f"the Monte Carlo error is {error:.2g} posterior sd; ask for more draws")
+    if not (error := max(figures["mean_error"], figures["sd_error"])) <= _WORST_ERROR:
+        reasons.append(f"the Monte Carlo error is {error:.2g} posterior sd; use fi.sample")
     return reasons

@@ -38,6 +38,7 @@ from fastinfer.model.replacement import on_plates, rebound
 
 _MOST_REMEMBERED = 16
 _MOST_ESCAPES = 4
+_DEAR_QUADRATURE = 5e5  # Rows times nodes.
 
 
 def fit_random_effects(
@@ -49,7 +50,7 @@ def fit_random_effects(
     split = split_of(model, bayesian=False, fixed_effects=fixed_effects_of(model, reml))
     surface = MarginalSurface(Marginal(split, nodes))
     start = fit.keywords["values"]
-    found = fit(surface, None, values=starts_from_data(surface) if start is None else start)
+    found = _first_fit(surface, fit, starts_from_data(surface) if start is None else start)
     peak, check = found.peak, found.check
     if not peak.converged:
         peak = _best_on_bounds(surface, peak, fit)
@@ -59,6 +60,16 @@ def fit_random_effects(
     reasons = (*check.reasons, *own.reasons)
     check = Check(False if reasons else own.passed, reasons, {**check.figures, **own.figures})
     return MixedFit(surface, peak.point, peak, method=found.method, check=check)
+
+
+def _first_fit(surface: MarginalSurface, fit: Callable[..., Fit], values: Any) -> Fit:
+    """Where quadrature is dear, it starts from the maximum of Laplace's approximation."""
+    marginal = surface.marginal
+    if marginal.nodes != 1 and marginal.work(marginal.nodes or 11) > _DEAR_QUADRATURE:
+        rough = fit(MarginalSurface(Marginal(marginal.split, nodes=1)), None, values=values)
+        if rough.peak.converged:
+            return fit(surface, rough.point)
+    return fit(surface, None, values=values)
 
 
 def _best_on_bounds(surface: Surface, peak: Peak, fit: Callable[..., Fit]) -> Peak:
@@ -84,7 +95,9 @@ class MarginalSurface(Surface):
         self.label = "REML" if self.restricted else "Marginal maximum likelihood"
         # Such a model is concave given its variances, and all but never has two regular maxima.
         model = self.model
-        self.unimodal = model.remembered(is_generalized_linear, lambda: is_generalized_linear(model))
+        self.unimodal = model.remembered(
+            is_generalized_linear, lambda: is_generalized_linear(model)
+        )
         self._extended: list[Marginal] = []
         self._linearized: dict[Expr, Linearized] = {}
 
