@@ -49,8 +49,8 @@ def mle(
     start : dict, optional
         Starting values by name, in place of `init`.
     starts : int, optional
-        The number of points to start from. By default 1 if the likelihood is known to have one
-        maximum, and otherwise several.
+        1 for a single search, or the number of starts of each kind. By default 1 if the likelihood
+        is known to have one maximum, and otherwise several.
     errors : {"hessian", "sandwich"}
         See `Fit.sandwich`.
     max_iterations : int

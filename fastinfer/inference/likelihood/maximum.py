@@ -14,10 +14,13 @@ from fastinfer.arguments import Array
 from fastinfer.inference.likelihood import starts
 from fastinfer.inference.likelihood.kinks import settle_on_kink
 from fastinfer.inference.likelihood.labelling import nearest_twin
+from fastinfer.inference.likelihood.named_methods import hill_climb
+from fastinfer.inference.likelihood.prospecting import prospect
 from fastinfer.inference.likelihood.surface import Surface
 from fastinfer.inference.peak import Peak, Restricted, find_peak, lbfgs, newton, scattered_starts
 
 _MANY_UNKNOWNS = 200
+_MOST_PROSPECTED = 20
 _REGULAR = ("converged", "corner")
 _LEVEL = ("flat", "diverging")
 _FAILED = ("unbounded", "stalled", "exhausted", "not finite")
@@ -53,6 +56,7 @@ def maximize(
     if further:
         search.retry_by_other_routes()
         search.scatter(further)
+        search.prospect(further)
         search.restore_labels()
     search.settle()
     return Maximum(search.best, [p for p in search.peaks if p is not search.best], search.count)
@@ -112,8 +116,22 @@ class _Search:
         limit = min(self.max_iterations, 100 + 2 * max(peak.iterations for peak in self.peaks))
         for point in self._further_starts(count):
             self._climb(point, limit=limit)
-        if self.best.status in _FAILED and not surface.unimodal:
+        if self.best.status == "stalled":  # Random steps can slide along an edge of the support.
+            with np.errstate(all="ignore"):
+                rng = np.random.default_rng(0)
+                self._climb(hill_climb(surface, self.best.point, 3 * self.max_iterations, rng)[0])
+        elif self.best.status == "exhausted":
             self._climb(self.best.point)
+
+    def prospect(self, count: int) -> None:
+        """Start at sizes taken from the data, if the start was a blind one or has failed."""
+        surface = self.surface
+        if not (surface.density.traced and surface.dim == surface.density.dim <= _MOST_PROSPECTED):
+            return
+        informed = self.chosen or starts.is_linear(surface)
+        if self.best.status not in _REGULAR or not informed:
+            for point in prospect(surface, count):
+                self._climb(self._by_stages(point), limit=min(self.max_iterations, 150))
 
     def restore_labels(self) -> None:
         """Move to the twin of the best peak, if it has one, that is nearest to the given start."""

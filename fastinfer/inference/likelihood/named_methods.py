@@ -44,7 +44,7 @@ def hill_climb(
     the (1+1) evolution strategy of Igel, Suttorp and Hansen (2006).
     """
     point, value, dim = start, float(objective.logp(start)), start.size
-    spread = np.diag(0.1 * np.maximum(np.abs(start), 1.0))
+    spread = np.diag(0.1 * np.where(start, np.abs(start), 1.0))
     stretch, idle, count = 2 / (dim**2 + 6), 0, 0
     while count < max_iterations and idle < 30 + 10 * dim:
         count += 1

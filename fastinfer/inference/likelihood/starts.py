@@ -17,9 +17,11 @@ from fastinfer.distributions.operands import current_value, varies
 from fastinfer.errors import InputError, InputTypeError, unknown_name
 from fastinfer.expr import Expr
 from fastinfer.inference.likelihood.surface import Surface
+from fastinfer.model.concavity import _is_affine
 from fastinfer.model.nodes import leaves
 
 _SELECTIONS = {"variable", "take", "positive", "slice", "reshape", "broadcast", "transpose"}
+_LINKS = {"exp", "expit", "ndtr"}
 _MOST_VALUES_READ = 20_000
 
 
@@ -67,6 +69,14 @@ def guessed_start(surface: Surface, attempt: int = 0) -> Array:
 def has_components(surface: Surface) -> bool:
     """Whether any observation comes from a mixture or a hidden Markov model."""
     return any(hasattr(member, "components") for member in _members(surface))
+
+
+def is_linear(surface: Surface) -> bool:
+    """Whether every family's parameters are linear predictors, perhaps through a link."""
+    parameters = [value for member in _members(surface) for value in member.parameters.values()]
+    moving = [value for value in parameters if isinstance(value, Expr) and value.varies]
+    unlinked = (value.args[0] if value.op.name in _LINKS else value for value in moving)
+    return not surface.model.factors and all(map(_is_affine, unlinked))
 
 
 def coordinates_of(surface: Surface, *roles: str) -> NDArray[np.bool_]:

@@ -276,3 +276,36 @@ def test_exchangeable_terms_keep_the_order_and_signs_of_their_starts():
     start = np.array([1.0, 4, 1, 3])
     twin = nearest_twin(fit.surface, fit.peak, start, np.ones(4, dtype=bool))
     np.testing.assert_allclose(twin, [2, 5, 0.5**0.5, 2], rtol=1e-3)
+
+
+CURVES = {
+    "saturation": (lambda x, top, at, width: top * x / (at + x) + 0 * width, [50, 2]),
+    "growth": (lambda x, top, at, width: top / (1 + np.exp((at - x) / width)), [50, 5, 1]),
+    "bump": (lambda x, top, at, width: top * np.exp(-0.5 * ((x - at) / width) ** 2), [50, 6, 1]),
+}
+
+
+@pytest.mark.parametrize(("x_unit", "y_unit"), [(1.0, 1.0), (1e4, 1e-5), (1e-4, 1e3)])
+@pytest.mark.parametrize("name", CURVES)
+def test_nonlinear_curves_need_no_starting_values(name, x_unit, y_unit):
+    (curve, truth), x = CURVES[name], np.linspace(0.1, 10, 60)
+    y = curve(x, *truth, *[1] * (3 - len(truth))) + np.random.default_rng(0).normal(0, 2, 60)
+    m = fi.Model()
+    width = m.param("width", lower=0) if len(truth) == 3 else 1
+    mean = curve(x * x_unit, m.param("top"), m.param("at"), width)
+    m.observe("y", models.normal(m, mean), y * y_unit)
+    best = optimize.least_squares(lambda p: curve(x, *p) - y, [*truth, 1][:3], xtol=1e-14).x
+    fit = fi.mle(m)
+    found = fit.estimate["top"] / y_unit, fit.estimate["at"] / x_unit
+    assert found == pytest.approx(best[:2], rel=1e-5)
+
+
+def test_a_search_gets_off_the_edge_of_the_support():
+    x = np.random.default_rng(1).uniform(0.1, 10, 100)
+    counts = np.where(x == x.min(), 0, np.random.default_rng(2).poisson(2 + x))
+    fits = []
+    for start in ({"a": 2, "b": 1}, {"a": -1, "b": 500}):
+        m = fi.Model()
+        m.observe("y", dist.Poisson(m.param("a") + m.param("b") * x), counts)
+        fits.append(fi.mle(m, start=start))
+    assert fits[1].point == pytest.approx(fits[0].point)
