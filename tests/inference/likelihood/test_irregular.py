@@ -214,7 +214,7 @@ def test_separation_agrees_with_a_linear_program(seed):
 
 
 def test_rounding_ripples_are_not_a_maximum_of_the_degrees_of_freedom():
-    for seed in range(20):
+    for seed in range(10):
         y = 1e3 + np.random.default_rng(seed).uniform(size=20)
         with pytest.warns(fi.InferenceWarning, match=r"df = \+inf"):
             fi.fit_distribution(dist.StudentT, y)

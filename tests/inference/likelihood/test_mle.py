@@ -279,7 +279,7 @@ def test_exchangeable_terms_keep_the_order_and_signs_of_their_starts():
 
 
 CURVES = {
-    "saturation": (lambda x, top, at, width: top * x / (at + x) + 0 * width, [50, 2]),
+    "saturation": (lambda x, top, at: top * x / (at + x), [50, 2]),
     "growth": (lambda x, top, at, width: top / (1 + np.exp((at - x) / width)), [50, 5, 1]),
     "bump": (lambda x, top, at, width: top * np.exp(-0.5 * ((x - at) / width) ** 2), [50, 6, 1]),
 }
@@ -289,12 +289,12 @@ CURVES = {
 @pytest.mark.parametrize("name", CURVES)
 def test_nonlinear_curves_need_no_starting_values(name, x_unit, y_unit):
     (curve, truth), x = CURVES[name], np.linspace(0.1, 10, 60)
-    y = curve(x, *truth, *[1] * (3 - len(truth))) + np.random.default_rng(0).normal(0, 2, 60)
+    y = curve(x, *truth) + np.random.default_rng(0).normal(0, 2, 60)
     m = fi.Model()
-    width = m.param("width", lower=0) if len(truth) == 3 else 1
-    mean = curve(x * x_unit, m.param("top"), m.param("at"), width)
+    width = [m.param("width", lower=0)] if len(truth) == 3 else []
+    mean = curve(x * x_unit, m.param("top"), m.param("at"), *width)
     m.observe("y", models.normal(m, mean), y * y_unit)
-    best = optimize.least_squares(lambda p: curve(x, *p) - y, [*truth, 1][:3], xtol=1e-14).x
+    best = optimize.least_squares(lambda p: curve(x, *p) - y, truth, xtol=1e-14, ftol=1e-14).x
     fit = fi.mle(m)
     found = fit.estimate["top"] / y_unit, fit.estimate["at"] / x_unit
     assert found == pytest.approx(best[:2], rel=1e-5)
