@@ -53,14 +53,49 @@ def on_a_bound(dim):
     return m, {"rate": (0.25, 0.25)}
 
 
+def centred_groups(groups, noise, latent=False):
+    """Normal means around an unknown level, in the form that makes a funnel of their spread."""
+    y = np.random.default_rng(groups).normal(0, np.hypot(1, noise), groups)
+    m = fi.Model()
+    level, spread = m.param("level", dist.Normal(0, 5)), m.param("spread", dist.HalfNormal(3))
+    means = (m.latent if latent else m.param)("means", dist.Normal(level, spread), shape=groups)
+    m.observe("y", dist.Normal(means, noise), y)
+
+    spreads = (np.arange(20_000) + 0.5) / 1000
+    variances = spreads**2 + noise**2
+    precisions = 1 / 25 + groups / variances
+    levels = y.sum() / variances / precisions
+    logs = (
+        -(
+            spreads**2 / 9
+            + groups * np.log(variances)
+            + np.log(precisions)
+            + y @ y / variances
+            - levels**2 * precisions
+        )
+        / 2
+    )
+    weights = np.exp(logs - np.logaddexp.reduce(logs))
+
+    def moments(given, variance):
+        return weights @ given, np.sqrt(weights @ (variance + (given - weights @ given) ** 2))
+
+    return m, {"spread": moments(spreads, 0), "level": moments(levels, 1 / precisions)}
+
+
 MUST_PASS = {
     **{f"banana {dim}": functools.partial(banana, dim) for dim in (2, 6)},
     **{f"bound {dim}": functools.partial(on_a_bound, dim) for dim in (1, 5, 30)},
     **{f"t5 {dim}": functools.partial(student, dim, 5) for dim in (1, 5, 20)},
+    "latent groups 8": functools.partial(centred_groups, 8, 2.0, latent=True),
     "joint t5 10": functools.partial(joint_student, 10, 5),
 }
 MAY_FAIL = {
     **{f"funnel {dim}": functools.partial(funnel, dim) for dim in (2, 5, 10)},
+    **{
+        f"centred {n}, noise {s}": functools.partial(centred_groups, n, s)
+        for n, s in [(3, 1), (8, 0.4), (8, 2), (30, 1)]
+    },
     "mild funnel 10": functools.partial(funnel, 10, 1.5),
     "thin banana 4": functools.partial(banana, 4, 3.0, 0.1),
     **{

@@ -111,11 +111,13 @@ def _judge(run: ChainPosterior, aim: Aim) -> float:
     values = np.concatenate(
         [run.draws(n).reshape(*leading, -1) for n in checked_names(model)], axis=2
     )
-    found, deviations = diagnose(values, threads=aim.threads), values - values.mean(axis=(0, 1))
-    sd = np.sqrt(np.einsum("cdi,cdi->i", deviations, deviations) / math.prod(leading))
-    is_fixed = sd <= 1e-13 * abs(values[0, 0])
-    precision = Precision(*np.where(is_fixed, 0, np.array([found.mcse_mean, found.mcse_sd]) / sd))
-    others = [*run.check.reasons, *_heavy_tails(model, (deviations / sd).reshape(-1, len(sd)))]
+    errors = _monte_carlo_errors(run, values, aim.threads)
+    flat = values.reshape(math.prod(leading), -1)
+    means = flat.mean(axis=0)
+    squares = np.square(np.subtract(flat, means, out=flat), out=flat)
+    sd = np.sqrt(squares.mean(axis=0))
+    precision = Precision(*np.where(sd <= 1e-13 * abs(means), 0, errors / sd))
+    others = [*run.check.reasons, *_heavy_tails(model, squares, sd)]
     reasons = [*others, *precision.shortfall(model, aim.accuracy)]
     excess = precision.error / aim.accuracy
     if aim.evidence:
@@ -127,10 +129,17 @@ def _judge(run: ChainPosterior, aim: Aim) -> float:
     return min(max(1.2 * min(excess, _MOST_GROWTH) ** 2, 2 if others else 1), _MOST_GROWTH)
 
 
-def _heavy_tails(model: Model, standardized: Array) -> list[str]:
+def _monte_carlo_errors(run: ChainPosterior, values: Array, threads: int | None) -> Array:
+    """Return those of the means and of the sds. The run's own check has the unknowns' already."""
+    found = [run.diagnosis] if run.diagnosis else []
+    done = sum(len(each.mcse_mean) for each in found)
+    found += [diagnose(values[..., done:], threads=threads)] if done < values.shape[2] else []
+    return np.hstack([[each.mcse_mean, each.mcse_sd] for each in found])
+
+
+def _heavy_tails(model: Model, squares: Array, sd: Array) -> list[str]:
     """A Monte Carlo error of an sd means nothing where its fourth moment is far from settled."""
-    squares = standardized * standardized
-    kurtosis = np.einsum("ij,ij->j", squares, squares) / len(squares)
+    kurtosis = np.einsum("ij,ij->j", squares, squares) / len(squares) / sd**4
     for position in np.flatnonzero(kurtosis > _SUSPECT_KURTOSIS):
         column = squares[:, position]
         if _HEAVIEST_SHAPE < (shape := smooth(np.log(column))[1]) < math.inf:

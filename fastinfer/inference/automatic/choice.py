@@ -8,19 +8,25 @@ from collections.abc import Callable
 from fastinfer._kernels.runner import thread_count
 from fastinfer.arguments import choice, fraction, positive_number, whole_number
 from fastinfer.check import Check
-from fastinfer.errors import InferenceError, LimitError, UnsupportedError
+from fastinfer.errors import InferenceError, LimitError, ModelError, UnsupportedError
 from fastinfer.inference.automatic.aim import Aim
-from fastinfer.inference.automatic.direct import MOST_FOR_QUADRATURE, by_importance, by_quadrature
+from fastinfer.inference.automatic.costs import Costs
+from fastinfer.inference.automatic.direct import (
+    MOST_FOR_QUADRATURE,
+    by_importance,
+    by_nesting,
+    by_quadrature,
+)
 from fastinfer.inference.integration import Landscape, survey
 from fastinfer.inference.integration.compiled import Workers, density_of, target_of
-from fastinfer.inference.peak import find_peak
+from fastinfer.inference.peak import Peak, find_peak
 from fastinfer.inference.results import Posterior
 from fastinfer.model import Density, Model
 from fastinfer.seeding import Seed, as_generator
 
 _MOST_FOR_IMPORTANCE = 300
-_MOST_NEWTON_STEPS = 100
-_NO_ANSWER = (InferenceError, LimitError, UnsupportedError)
+_USUAL_NEWTON_STEPS, _MOST_NEWTON_STEPS = 25, 100
+_NO_ANSWER = (InferenceError, LimitError, ModelError, UnsupportedError)
 
 
 def infer(
@@ -86,7 +92,7 @@ def infer(
         progress=progress,
     )
     attempts = _Attempts(model, density, aim)
-    posterior = attempts.without_chains() or attempts.with_chains()
+    posterior = attempts.around_peaks() or attempts.nested_or_chains()
     posterior.rejected = attempts.rejected
     posterior.check.warn(f"No method passed, and {posterior.method}")
     return posterior
@@ -95,19 +101,39 @@ def infer(
 class _Attempts:
     def __init__(self, model: Model, density: Density, aim: Aim) -> None:
         self.model, self.density, self.aim = model, density, aim
+        self.costs = Costs(density, aim.effective_size)
         self.rejected: dict[str, str] = {}
         self.land: Landscape | None = None
 
-    def without_chains(self) -> Posterior | None:
-        dim, found = self.density.dim, None
+    def around_peaks(self) -> Posterior | None:
+        model, dim, aim, found = self.model, self.density.dim, self.aim, None
         if dim > MOST_FOR_QUADRATURE:
             many = f"there are {dim:,} unknowns, more than {MOST_FOR_QUADRATURE}"
             self.rejected["quadrature"] = many
         elif dim:
-            found = self.tried("quadrature", by_quadrature)
-        return found or (self.tried("importance", by_importance) if dim else None)
+            found = self.tried("quadrature", lambda: by_quadrature(model, self.surveyed(), aim))
+        if found or not dim:
+            return found
+        return self.tried("importance", lambda: by_importance(model, self.surveyed(), aim))
 
-    def with_chains(self) -> Posterior:
+    def nested_or_chains(self) -> Posterior:
+        """With latents, try the quicker of the two first."""
+        if not self.model.latent_names:
+            return self.by_chains()
+        if self.costs.nested(2 * self.aim.effective_size) < self.costs.chains:
+            return self.by_nesting() or self.by_chains()
+        self.rejected["nested laplace"] = "NUTS is quicker on a model of this size"
+        chains = self.by_chains()
+        if chains.check.passed or not (nested := self.by_nesting()):
+            return chains
+        del self.rejected["nested laplace"]
+        self.reject(chains.method, chains.check)
+        return nested
+
+    def by_nesting(self) -> Posterior | None:
+        return self.tried("nested laplace", lambda: by_nesting(self.model, self.aim))
+
+    def by_chains(self) -> Posterior:
         from fastinfer.inference.automatic.chains import by_chains
 
         posterior = by_chains(self.model, self.land, self.aim)
@@ -116,26 +142,41 @@ class _Attempts:
             posterior.check = Check.of([*self.land.reasons, *check.reasons], **check.figures)
         return posterior
 
-    def tried(
-        self, method: str, attempt: Callable[[Model, Landscape, Aim], Posterior]
-    ) -> Posterior | None:
+    def tried(self, method: str, attempt: Callable[[], Posterior]) -> Posterior | None:
         try:
-            self.land = self.land or self._surveyed()
-            posterior = attempt(self.model, self.land, self.aim)
+            posterior = attempt()
         except _NO_ANSWER as error:
             self.rejected[method] = str(error)
             return None
         if posterior.check.passed:
             return posterior
-        self.rejected[method] = posterior.check.reasons[0].partition(";")[0]
+        self.reject(method, posterior.check)
         return None
 
-    def _surveyed(self) -> Landscape:
+    def reject(self, method: str, check: Check) -> None:
+        """Keep the cause, without the advice that follows it."""
+        self.rejected[method] = check.reasons[0].partition(";")[0].partition(": try")[0]
+
+    def surveyed(self) -> Landscape:
+        """Return the peaks, found once."""
+        if self.land is None:
+            target = target_of(self.density, (), Workers(self.aim.threads))
+            self.land = survey(self.density, target, [self.first_peak()], self.costs.allowance)
+        return self.land
+
+    def first_peak(self) -> Peak:
         density = self.density
         if density.dim > _MOST_FOR_IMPORTANCE:
             raise LimitError(f"there are more than {_MOST_FOR_IMPORTANCE} unknowns")
-        peak = find_peak(density, max_iterations=_MOST_NEWTON_STEPS)
         is_hierarchical = any(unknown.hierarchical for unknown in self.model.unknowns.values())
-        if is_hierarchical and not peak.converged and density.dim > MOST_FOR_QUADRATURE:
+        if not is_hierarchical or density.dim <= MOST_FOR_QUADRATURE:
+            return find_peak(density, max_iterations=_MOST_NEWTON_STEPS)
+        # A hierarchical model often has no mode, and finding that out may cost more than NUTS.
+        if _USUAL_NEWTON_STEPS * self.costs.newton_step > 2 * self.costs.allowance:
+            raise InferenceError(
+                "the model is hierarchical, and NUTS is as quick as seeking a mode"
+            )
+        peak = find_peak(density, max_iterations=_USUAL_NEWTON_STEPS)
+        if not peak.converged:
             raise InferenceError(f"there is no mode to expand around: {peak.reason}")
-        return survey(density, target_of(density, (), Workers(self.aim.threads)), [peak])
+        return peak

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import time
-import warnings
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -15,10 +14,10 @@ from fastinfer._kernels.runner import thread_count
 from fastinfer.arguments import Array, choice
 from fastinfer.errors import (
     InferenceError,
-    InferenceWarning,
     LimitError,
     ModelError,
     UnsupportedError,
+    silenced,
     warn,
 )
 from fastinfer.inference.integration import importance, quadrature
@@ -180,7 +179,7 @@ def _with_evidence(model: Model, **options: Any) -> Posterior:
 
 def _timed(run: Callable[[], Posterior]) -> _Answer:
     began = time.perf_counter()
-    with warnings.catch_warnings(action="ignore", category=InferenceWarning):
+    with silenced():
         posterior = run()
         means, sds = _flat(posterior, "mean"), _flat(posterior, "sd")
     return _Answer(posterior, means, sds, time.perf_counter() - began)

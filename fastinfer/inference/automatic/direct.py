@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
 from fastinfer.check import Check
-from fastinfer.inference.automatic.aim import Aim, Precision, checked_names
+from fastinfer.errors import InferenceError
+from fastinfer.inference.automatic.aim import STANDARD_ERRORS, Aim, Precision, checked_names
+from fastinfer.inference.automatic.costs import Costs
 from fastinfer.inference.integration import (
     ImportancePosterior,
     Landscape,
-    importance_posterior,
     quadrature_posterior,
 )
+from fastinfer.inference.integration.compiled import Workers, target_of
+from fastinfer.inference.integration.weighted import MOST_ROUNDS, Sampler, pilot_size
 from fastinfer.inference.results import Posterior
 from fastinfer.model import Model
 
@@ -22,6 +26,8 @@ _QUADRATURE_RTOL = {1: 1e-8, 2: 1e-6, 3: 1e-4}
 _QUADRATURE_SECONDS = 1.0
 # Below this share of effective draws, NUTS is both quicker and safer.
 _LEAST_EFFICIENCY = 0.1
+_GOOD_EFFICIENCY, _GOOD_K_HAT = 0.6, 0.55
+_FIRST_DRAWS = 2000
 _MOST_EXTENSIONS = 4
 
 
@@ -38,23 +44,62 @@ def by_quadrature(model: Model, land: Landscape, aim: Aim) -> Posterior:
 
 
 def by_importance(model: Model, land: Landscape, aim: Aim) -> Posterior:
-    """Correct the Laplace fit with weights, and add draws while that can reach the accuracy."""
-    first = min(math.ceil(1.25 * aim.effective_size), aim.max_draws)
-    posterior = importance_posterior(
-        model, peaks=land, draws=max(first, 1000), rng=aim.rng, **aim.workers
+    """Correct the Laplace fit with weights; adapt it and add draws while that beats NUTS."""
+    density, workers = model.compile(), Workers(aim.threads, aim.progress)
+    costs = Costs(density, aim.effective_size)
+    # Chains rarely pass between peaks, so then this is the best hope, whatever it costs.
+    patience = 1 if len(land.frames) == 1 else math.inf
+    sampler = Sampler.on_peaks(target_of(density, (), workers), land.frames, aim.rng)
+    sample = sampler.draw(min(_FIRST_DRAWS, aim.max_draws))
+    if sample.ess < _GOOD_EFFICIENCY * len(sample.weights) or sample.k_hat > _GOOD_K_HAT:
+        size = pilot_size(density.dim, _FIRST_DRAWS)
+        rounds = int(min(patience * costs.allowance / costs.adaptation_round(size), MOST_ROUNDS))
+        if rounds > 1:
+            sampler.adapt(size, rounds)
+            sample = sampler.draw(len(sample.weights))
+    if (efficiency := sample.ess / len(sample.weights)) < _LEAST_EFFICIENCY:
+        raise InferenceError(f"only {efficiency:.1%} of its draws are effective")
+    posterior = ImportancePosterior(density, land, sampler, sample, workers)
+    return _extended(
+        posterior, aim, lambda draws: costs.importance(draws) < patience * costs.chains
     )
+
+
+def _extended(
+    posterior: ImportancePosterior, aim: Aim, is_affordable: Callable[[float], bool]
+) -> ImportancePosterior:
     for extension in range(_MOST_EXTENSIONS + 1):
         precision, count = _precision(posterior), len(posterior.weights)
-        reasons = posterior.flaws or precision.shortfall(model, aim.accuracy)
-        if not posterior.flaws and posterior.ess < _LEAST_EFFICIENCY * count:
-            reasons = [f"only {posterior.ess / count:.1%} of the draws are effective"]
-            break
+        reasons = posterior.flaws or precision.shortfall(posterior.model, aim.accuracy)
         wanted = 1.3 * count * min(precision.error / aim.accuracy, 1e6) ** 2
-        is_hopeless = posterior.flaws or wanted > min(3 * first / _LEAST_EFFICIENCY, aim.max_draws)
+        is_hopeless = posterior.flaws or wanted > aim.max_draws or not is_affordable(wanted)
         if not reasons or is_hopeless or extension == _MOST_EXTENSIONS:
             break
         posterior = posterior.extended(int(wanted) - count)
     posterior.check = Check.of(reasons, **{**posterior.check.figures, **precision.figures})
+    return posterior
+
+
+def by_nesting(model: Model, aim: Aim) -> Posterior:
+    """Integrate the latents out by Laplace's method, and correct that with weights."""
+    from fastinfer.inference.latent import nested_laplace
+
+    draws = min(math.ceil(2 * aim.effective_size), aim.max_draws)
+    for _ in range(2):
+        posterior = nested_laplace(model, draws=max(draws, _FIRST_DRAWS), rng=aim.rng)
+        check = posterior.check
+        error = STANDARD_ERRORS * max(check.mean_error, check.sd_error)
+        draws = int(1.3 * draws * min(error / aim.accuracy, 1e3) ** 2)
+        if (
+            not check.passed
+            or error <= aim.accuracy
+            or draws > min(10 * aim.effective_size, aim.max_draws)
+        ):
+            break
+    if check.passed and not error <= aim.accuracy:
+        posterior.check = Check.of(
+            [f"its moments are known only to {error:.2g} sd"], **check.figures
+        )
     return posterior
 
 

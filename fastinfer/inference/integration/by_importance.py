@@ -141,6 +141,7 @@ class ImportancePosterior(SampledPosterior):
             log_evidence=sample.log_integral,
             log_evidence_error=sample.log_integral_error,
         )
+        self._named_moments: dict[str, tuple[Array, ...]] = {}
         self.flaws = list(land.reasons)
         if not self.k_hat < _K_HAT_LIMIT:
             self.flaws.append(
@@ -157,10 +158,15 @@ class ImportancePosterior(SampledPosterior):
 
     def moments(self, q: Quantity) -> tuple[Array, ...]:
         """Return the mean and sd of `q`, then the standard errors of both, in sds."""
-        expression, points = self._resolve(q), self._weighted.points
-        values = self.density.values(
-            q if isinstance(q, str) and q in self.names else expression, points
-        )
+        if not (isinstance(q, str) and q in self.names):
+            return self._moments_of(self._resolve(q), self._resolve(q))
+        if q not in self._named_moments:
+            self._named_moments[q] = self._moments_of(q, self._resolve(q))
+        return self._named_moments[q]
+
+    def _moments_of(self, q: Quantity, expression: Expr) -> tuple[Array, ...]:
+        points = self._weighted.points
+        values = self.density.values(q, points)
         found = self._weighted.moments(values.reshape(len(points), -1))
         return tuple(each.reshape(expression.shape) for each in found)
 

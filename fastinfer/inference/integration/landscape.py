@@ -16,6 +16,7 @@ from fastinfer._kernels import quadrature as kernels
 from fastinfer._kernels import runner
 from fastinfer.arguments import Array
 from fastinfer.inference.integration import tails
+from fastinfer.inference.integration.branches import branch_tops
 from fastinfer.inference.integration.frames import Frame
 from fastinfer.inference.integration.problem import fit_piece
 from fastinfer.inference.integration.target import Target
@@ -31,6 +32,8 @@ _MOST_POLISHED = 3 * MAX_PEAKS
 _QUICK_SECONDS = 0.02
 _THOROUGH_SECONDS = 0.3
 _MAX_CLIMBING_DIM = 200
+_MOST_AXES = 10
+_SLOW_CLIMB = 4  # A limit must hold for climbs that take this many times the usual steps.
 _MIXING = {"logaddexp", "logsumexp", "maximum", "max", "sin", "cos"}
 
 _mixes: WeakKeyDictionary[Density, bool] = WeakKeyDictionary()
@@ -62,10 +65,13 @@ class Landscape:
 
 
 @np.errstate(all="ignore")
-def survey(density: Density, target: Target, peaks: Sequence[Peak] = ()) -> Landscape:
+def survey(
+    density: Density, target: Target, peaks: Sequence[Peak] = (), seconds: float = math.inf
+) -> Landscape:
     """Probe the far tails, and climb from scattered starts to find further peaks.
 
-    `target` gives the density's batches, and `peaks` are any that are known already.
+    `target` gives the density's batches, and `peaks` are any that are known already. `seconds`
+    limits the estimated cost of the climbs, unless they find a second peak.
     """
     explorer = _Explorer(density, target)
     first, *others = peaks or [find_peak(density)]
@@ -77,7 +83,7 @@ def survey(density: Density, target: Target, peaks: Sequence[Peak] = ()) -> Land
     if direction is not None:
         explorer.note_improper(direction)
     elif density.has_gradient and density.dim <= _MAX_CLIMBING_DIM:
-        explorer.search()
+        explorer.search(seconds / _SLOW_CLIMB)
     return land
 
 
@@ -143,14 +149,20 @@ class _Explorer:
     def affordable(self, seconds: float, least: int, most: int) -> int:
         return min(max(int(seconds / (20 * self.step_cost)), least), most)
 
-    def search(self) -> None:
+    def search(self, seconds: float) -> None:
         """Look round the first peak and, where there is cause, thoroughly round each one."""
         density, dim, land = self.density, self.density.dim, self.land
-        if density.traced and not _is_mixture(density):
+        is_plain = density.traced and not _is_mixture(density)
+        if is_plain:
             most = 2 * dim if density.unimodal else 4 * dim * dim + 4
-            self.search_from(land.frames[0], self.affordable(_QUICK_SECONDS, min(12, most), most))
-            if len(land.frames) == 1:
-                return
+            count = self.affordable(min(_QUICK_SECONDS, seconds), min(12, most), most)
+            self.search_from(land.frames[0], count)
+        else:
+            self.follow_structure()
+            if seconds < _THOROUGH_SECONDS:
+                self.search_from(land.frames[0], self.affordable(seconds, 16, 128 * dim * dim))
+        if len(land.frames) == 1 and (is_plain or seconds < _THOROUGH_SECONDS):
+            return
         count = self.affordable(_THOROUGH_SECONDS, 16, 128 * dim * dim)
         for index, frame in enumerate(land.frames):  # The list grows as peaks are found.
             if not land.reasons:
@@ -161,7 +173,21 @@ class _Explorer:
         starts = [whitened, frame.whitened(plain), frame.whitened(-frame.centre[None])]
         if frame.rank == 1:
             starts.append(self.bumps(frame, 16 * count))
-        ends, heights = self.climb(frame, np.concatenate(starts))
+        self.explore(frame, np.concatenate(starts))
+
+    def follow_structure(self) -> None:
+        """Start where a mixture's components peak or, without a graph, along simple directions."""
+        density, frame = self.density, self.land.frames[0]
+        if density.traced:
+            points = branch_tops(density, frame.centre)
+        else:
+            lines = np.vstack([np.ones(density.dim), np.eye(density.dim)[:_MOST_AXES]])
+            points = frame.centre + np.vstack([reach * lines for reach in (-30, -6, 6, 30)])
+        if len(points):
+            self.explore(frame, frame.whitened(points))
+
+    def explore(self, frame: Frame, starts: Array) -> None:
+        ends, heights = self.climb(frame, starts)
         fresh = (heights > self.floor) & (np.einsum("ij,ij->i", ends, ends) >= 1)
         if fresh.any():
             self.polish(frame.points(ends[fresh].T).T, heights[fresh])

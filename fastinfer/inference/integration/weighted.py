@@ -24,7 +24,7 @@ from fastinfer.seeding import as_generator
 
 _PAIRS_PER_TASK = 512
 _GOOD_EFFICIENCY = 0.8
-_MOST_ROUNDS = 8
+MOST_ROUNDS = 8
 _MOST_CORES = 8
 
 
@@ -66,31 +66,42 @@ class WeightedDraws:
     @cached_property
     def log_integral_error(self) -> float:
         """The standard error of `log_integral`."""
-        return float(self._error_of_sum(self.weights[:, None])[0])
+        return float(self._error_of_sum(self.weights))
 
     @np.errstate(all="ignore")
     def moments(self, values: Array) -> tuple[Array, Array, Array, Array]:
         """Return the means and sds of columns of `values`, then their standard errors in sds."""
-        weights = self.weights[:, None]
-        values = np.where(weights > 0, values, values[self.weights.argmax()])
+        weights, rows = self.weights, np.array(values.T, dtype=np.float64, order="C")
         # Measured from one of the values, a constant has an sd of exactly zero.
-        origin = values[self.weights.argmax()]
-        mean = origin + self.weights @ (values - origin)
-        sd = np.sqrt(self.weights @ (values - mean) ** 2)
-        varies = sd > 1e-13 * abs(mean)
-        u = (values - mean) / np.where(varies, sd, np.inf)
-        mean_error = self._error_of_sum(weights * u)
-        return mean, sd, mean_error, self._error_of_sum(weights * (u * u - varies)) / 2
+        origin = values[weights.argmax()]
+        rows -= origin[:, None]
+        rows[:, weights == 0] = 0
+        shift = rows @ weights
+        rows -= shift[:, None]
+        mean, squares = origin + shift, rows * rows
+        variance = squares @ weights
+        squares -= variance[:, None]
+        rows *= weights
+        squares *= weights
+        sd = np.sqrt(variance)
+        unit = np.where(sd > 1e-13 * abs(mean), sd, np.inf)
+        return mean, sd, self._error_of_sum(rows) / unit, self._error_of_sum(squares) / unit**2 / 2
+
+    @cached_property
+    def _membership(self) -> tuple[Array, Array, Array]:
+        """Each pair's stratum as a 0-1 column, what averages a stratum, and Bessel's factors."""
+        strata = self.strata[: len(self.strata) // 2 * 2 : 2]
+        sizes = np.bincount(strata)
+        members = (np.arange(len(sizes))[:, None] == strata).astype(np.float64)
+        spare = np.maximum(sizes - 1, 1)
+        return members, (sizes > 1) / np.maximum(sizes, 1), (sizes / spare) @ members
 
     def _error_of_sum(self, terms: Array) -> Array:
-        """Return the standard error of each column's sum. Pairs vary about their stratum's mean."""
-        count = len(terms) // 2 * 2
-        pairs, strata = terms[:count:2] + terms[1:count:2], self.strata[:count:2]
-        variance = np.zeros(terms.shape[1])
-        for stratum, size in enumerate(np.bincount(strata)):
-            own = pairs[strata == stratum]
-            variance += size * own.var(axis=0, ddof=1) if size > 1 else (own * own).sum(axis=0)
-        return np.sqrt(variance)
+        """Return the standard error of each row's sum. Pairs vary about their stratum's mean."""
+        members, averaging, factors = self._membership
+        pairs = terms[..., : 2 * len(factors) : 2] + terms[..., 1::2]
+        pairs -= (pairs @ members.T * averaging) @ members
+        return np.asarray(np.sqrt((pairs * pairs) @ factors))
 
 
 class Sampler:
@@ -138,13 +149,13 @@ class Sampler:
         return WeightedDraws(np.ascontiguousarray(points), log_ratios, strata)
 
     @np.errstate(all="ignore")
-    def adapt(self, count: int) -> WeightedDraws | None:
+    def adapt(self, count: int, rounds: int = MOST_ROUNDS) -> WeightedDraws | None:
         """Refit on pilots of `count` draws while that helps, and keep the best proposal.
 
         Returns the first pilot if the Laplace fit needed no change, since its draws are then valid.
         """
         rank, best, best_score, stalls = self.cores[0].frame.rank, self.cores, 0.0, 0
-        for round_ in range(_MOST_ROUNDS):
+        for round_ in range(rounds):
             pilot = self.draw(count)
             score = pilot.ess / count / (1 + 4 * max(pilot.k_hat - 0.5, 0))
             if score >= _GOOD_EFFICIENCY:
@@ -152,7 +163,7 @@ class Sampler:
             stalls = 0 if score > 1.1 * best_score else stalls + 1
             if score > best_score:
                 best, best_score = self.cores, score
-            if stalls >= (2 if best_score > 0.5 else 3) or round_ == _MOST_ROUNDS - 1:
+            if stalls >= (2 if best_score > 0.5 else 3) or round_ == rounds - 1:
                 break
             weights = proposal.tempered_weights(pilot.log_weights, min(20 + 5 * rank, count / 4))
             affordable = min(int(pilot.ess / (10 + rank * (rank + 3))), _MOST_CORES)
@@ -166,12 +177,16 @@ class Sampler:
 
     def sample(self, count: int) -> WeightedDraws:
         """Adapt, then return `count` draws."""
-        rank = self.cores[0].frame.rank
-        size = 2 * int(min(max(count / 8, 500, 20 * rank), max(2000, 100 * rank), 10_000))
+        size = pilot_size(self.cores[0].frame.rank, count)
         pilot = self.adapt(size)
         if pilot is None or count < 2 * size:
             return self.draw(count)
         return pilot.joined(self.draw(count - size))
+
+
+def pilot_size(rank: int, count: int) -> int:
+    """Return how many draws each round of adaptation makes, ahead of a sample of `count`."""
+    return 2 * int(min(max(count / 8, 500, 20 * rank), max(2000, 100 * rank), 10_000))
 
 
 def _mixture(components: Sequence[Component]) -> Mixture:
