@@ -87,6 +87,13 @@ def test_harder_cases_are_right_or_say_so(name, max_draws):
     assert not post.check.passed or max(hard.worst_errors(post, truth)) < 0.15
 
 
+def test_nested_laplace_answers_where_latents_make_a_funnel():
+    model, truth = hard.centred_groups(12, 4.0, latent=True)
+    post = fi.infer(model, rng=0)
+    assert (post.method, "nuts" in post.rejected) == ("nested laplace", True)
+    assert max(hard.worst_errors(post, truth)) < 0.1
+
+
 def test_an_improper_posterior_fails():
     m = fi.Model()
     m.observe("y", dist.Bernoulli(logit=m.param("b", shape=4)), [1, 1, 0, 1])

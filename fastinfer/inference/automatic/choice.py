@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
+from dataclasses import replace
 
 from fastinfer._kernels.runner import thread_count
 from fastinfer.arguments import choice, fraction, positive_number, whole_number
@@ -117,26 +118,28 @@ class _Attempts:
         return self.tried("importance", lambda: by_importance(model, self.surveyed(), aim))
 
     def nested_or_chains(self) -> Posterior:
-        """With latents, try the quicker of the two first."""
+        """With latents, a short run of NUTS goes first where that is the quicker."""
+        aim, size = self.aim, self.aim.effective_size
         if not self.model.latent_names:
-            return self.by_chains()
-        if self.costs.nested(2 * self.aim.effective_size) < self.costs.chains:
-            return self.by_nesting() or self.by_chains()
-        self.rejected["nested laplace"] = "NUTS is quicker on a model of this size"
-        chains = self.by_chains()
-        if chains.check.passed or not (nested := self.by_nesting()):
-            return chains
-        del self.rejected["nested laplace"]
-        self.reject(chains.method, chains.check)
-        return nested
+            return self.by_chains(aim)
+        if self.costs.chains < self.costs.nested(2 * size):
+            chains = self.by_chains(replace(aim, max_draws=min(int(8 * size), aim.max_draws)))
+            if chains.check.passed:
+                self.rejected["nested laplace"] = "NUTS is quicker on a model of this size"
+                return chains
+            self.reject(chains.method, chains.check)
+        if nested := self.by_nesting():
+            return nested
+        self.rejected.pop("nuts", None)
+        return self.by_chains(aim)
 
     def by_nesting(self) -> Posterior | None:
         return self.tried("nested laplace", lambda: by_nesting(self.model, self.aim))
 
-    def by_chains(self) -> Posterior:
+    def by_chains(self, aim: Aim) -> Posterior:
         from fastinfer.inference.automatic.chains import by_chains
 
-        posterior = by_chains(self.model, self.land, self.aim)
+        posterior = by_chains(self.model, self.land, aim)
         if self.land and self.land.reasons:
             check = posterior.check
             posterior.check = Check.of([*self.land.reasons, *check.reasons], **check.figures)

@@ -17,7 +17,7 @@ from fastinfer.inference.integration import (
     quadrature_posterior,
 )
 from fastinfer.inference.integration.compiled import Workers, target_of
-from fastinfer.inference.integration.weighted import MOST_ROUNDS, Sampler, pilot_size
+from fastinfer.inference.integration.weighted import MOST_ROUNDS, Sampler, WeightedDraws, pilot_size
 from fastinfer.inference.results import Posterior
 from fastinfer.model import Model
 
@@ -51,18 +51,24 @@ def by_importance(model: Model, land: Landscape, aim: Aim) -> Posterior:
     patience = 1 if len(land.frames) == 1 else math.inf
     sampler = Sampler.on_peaks(target_of(density, (), workers), land.frames, aim.rng)
     sample = sampler.draw(min(_FIRST_DRAWS, aim.max_draws))
-    if sample.ess < _GOOD_EFFICIENCY * len(sample.weights) or sample.k_hat > _GOOD_K_HAT:
-        size = pilot_size(density.dim, _FIRST_DRAWS)
-        rounds = int(min(patience * costs.allowance / costs.adaptation_round(size), MOST_ROUNDS))
-        if rounds > 1:
-            sampler.adapt(size, rounds)
-            sample = sampler.draw(len(sample.weights))
+    size = pilot_size(density.dim, _FIRST_DRAWS)
+    rounds = int(min(patience * costs.allowance / costs.adaptation_round(size), MOST_ROUNDS))
+    if not _is_good(sample) and sample.ess > _LEAST_EFFICIENCY * len(sample.weights):
+        sampler.refit(sample)
+        sample = sampler.draw(len(sample.weights))
+    if not _is_good(sample) and rounds > 2:
+        sampler.adapt(size, rounds)
+        sample = sampler.draw(len(sample.weights))
     if (efficiency := sample.ess / len(sample.weights)) < _LEAST_EFFICIENCY:
         raise InferenceError(f"only {efficiency:.1%} of its draws are effective")
     posterior = ImportancePosterior(density, land, sampler, sample, workers)
     return _extended(
         posterior, aim, lambda draws: costs.importance(draws) < patience * costs.chains
     )
+
+
+def _is_good(sample: WeightedDraws) -> bool:
+    return sample.ess > _GOOD_EFFICIENCY * len(sample.weights) and sample.k_hat < _GOOD_K_HAT
 
 
 def _extended(

@@ -53,11 +53,10 @@ def _variants(log_density: Expr, most_elements: int) -> Iterator[Expr]:
     inner: set[Expr] = set()
     for node in reversed(expr.walk([log_density])):
         if node.varies and node not in inner and math.prod(node.shape) <= most_elements:
-            branches = list(itertools.islice(_branches(node, inner), _MOST_BRANCHES))
-            if len(branches) > 1 and all(branch.varies for branch in branches):
-                for branch in branches:
-                    whole = branch + np.zeros(node.shape)
-                    yield expr.substitute([log_density], {node: whole})[0]
+            varying = (branch for branch in _branches(node, inner) if branch.varies)
+            branches = list(itertools.islice(varying, _MOST_BRANCHES))
+            for branch in branches if len(branches) > 1 else ():
+                yield expr.substitute([log_density], {node: branch + np.zeros(node.shape)})[0]
 
 
 def _branches(node: Expr, seen: set[Expr]) -> Iterator[Expr]:

@@ -154,7 +154,7 @@ class Sampler:
 
         Returns the first pilot if the Laplace fit needed no change, since its draws are then valid.
         """
-        rank, best, best_score, stalls = self.cores[0].frame.rank, self.cores, 0.0, 0
+        best, best_score, stalls = self.cores, 0.0, 0
         for round_ in range(rounds):
             pilot = self.draw(count)
             score = pilot.ess / count / (1 + 4 * max(pilot.k_hat - 0.5, 0))
@@ -165,15 +165,21 @@ class Sampler:
                 best, best_score = self.cores, score
             if stalls >= (2 if best_score > 0.5 else 3) or round_ == rounds - 1:
                 break
-            weights = proposal.tempered_weights(pilot.log_weights, min(20 + 5 * rank, count / 4))
-            affordable = min(int(pilot.ess / (10 + rank * (rank + 3))), _MOST_CORES)
-            if round_ and affordable > len(self.cores):
-                wanted = min(affordable, len(self.cores) + 3)
-                self.cores = proposal.divided(self.cores, pilot.points, weights, wanted, self.rng)
-            steps = 2 if len(self.cores) == 1 else 6
-            self.cores = proposal.refitted(self.cores, pilot.points, weights, steps)
+            self.refit(pilot, may_divide=round_ > 0)
         self.cores = best
         return None
+
+    @np.errstate(all="ignore")
+    def refit(self, pilot: WeightedDraws, *, may_divide: bool = False) -> None:
+        """Fit the proposal to a pilot, with more components if the pilot can bear them."""
+        rank, count = self.cores[0].frame.rank, len(pilot.weights)
+        weights = proposal.tempered_weights(pilot.log_weights, min(20 + 5 * rank, count / 4))
+        affordable = min(int(pilot.ess / (10 + rank * (rank + 3))), _MOST_CORES)
+        if may_divide and affordable > len(self.cores):
+            wanted = min(affordable, len(self.cores) + 3)
+            self.cores = proposal.divided(self.cores, pilot.points, weights, wanted, self.rng)
+        steps = 2 if len(self.cores) == 1 else 6
+        self.cores = proposal.refitted(self.cores, pilot.points, weights, steps)
 
     def sample(self, count: int) -> WeightedDraws:
         """Adapt, then return `count` draws."""
