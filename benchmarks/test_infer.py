@@ -52,10 +52,8 @@ def infer_seconds(shared_data, name):
 
 def report(capsys, name, ours, rival, theirs):
     with capsys.disabled():
-        print(
-            f"\n{name[:14]:14} infer {1e3 * ours:8.1f} ms | {rival} {1e3 * theirs:8.1f} ms | {theirs / ours:.2f}x",
-            end="",
-        )
+        times = f"infer {1e3 * ours:8.1f} ms | {rival} {1e3 * theirs:8.1f} ms"
+        print(f"\n{name[:14]:14} {times} | {theirs / ours:.2f}x", end="")
 
 
 @pytest.mark.parametrize("name", rp.NAMES)

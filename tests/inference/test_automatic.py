@@ -61,7 +61,9 @@ def test_threads_do_not_change_the_answer():
 
 
 @pytest.mark.parametrize("seeds", SEEDS)
-@pytest.mark.parametrize("name", rp.NAMES)
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=[pytest.mark.slow] * n.startswith("gp")) for n in rp.NAMES]
+)
 def test_reference_posteriors_pass_and_are_right(shared_data, name, seeds):
     model = rp.model(shared_data, name)
     truth = {q: (each["mean"], each["sd"]) for q, each in rp.reference(shared_data, name).items()}

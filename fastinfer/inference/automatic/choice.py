@@ -139,10 +139,13 @@ class _Attempts:
     def by_chains(self, aim: Aim) -> Posterior:
         from fastinfer.inference.automatic.chains import by_chains
 
+        if self.land and self.land.reasons:  # No length of run could pass, so make only one.
+            aim = replace(aim, deadline=0)
         posterior = by_chains(self.model, self.land, aim)
         if self.land and self.land.reasons:
             check = posterior.check
-            posterior.check = Check.of([*self.land.reasons, *check.reasons], **check.figures)
+            own = [reason for reason in check.reasons if "budget" not in reason]
+            posterior.check = Check.of([*self.land.reasons, *own], **check.figures)
         return posterior
 
     def tried(self, method: str, attempt: Callable[[], Posterior]) -> Posterior | None:
