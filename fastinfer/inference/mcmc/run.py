@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from fastinfer._kernels import runner
+from fastinfer._kernels import remote, runner
 from fastinfer._kernels.blas import one_blas_thread
 from fastinfer._kernels.control import Control
 from fastinfer.arguments import Array, require_memory
@@ -18,12 +18,11 @@ from fastinfer.inference.mcmc.chain import RECORD, Chain, Mover, Settings, Stopp
 from fastinfer.inference.mcmc.warmup import WINDOW_ROWS, warm_up
 
 if TYPE_CHECKING:
-    from concurrent.futures import Executor, Future
+    from concurrent.futures import Executor
 
     from fastinfer.model import Density
 
 _SMALL_FOR_BLAS = 24
-_POLL_SECONDS = 0.05
 
 
 class Trace(NamedTuple):
@@ -92,18 +91,9 @@ class Run:
             threads, seconds = self._safe_threads(threads), self._seconds()
             runner.run(self._move_here, count, seconds=seconds, threads=threads, progress=bar)
             return
-        futures = [executor.submit(job, chain) for chain in self.chains]
-        try:
-            runner.run(
-                lambda index, control: self._collect(futures[index], index, control),
-                count,
-                seconds=math.inf,
-                threads=count,
-                progress=bar,
-            )
-        finally:
-            for future in futures:
-                future.cancel()
+        for index, future in remote.completed(executor, job, self.chains, bar):
+            self.chains[index], self.points[index], self.records[index] = future.result()
+            self.kept[index] = job.draws
 
     def trace(self) -> Trace:
         """Cut the chains to one length, leaving out short ones where that keeps more draws."""
@@ -120,18 +110,6 @@ class Run:
     def _move_here(self, index: int, control: Control) -> None:
         outputs = self.points[index], self.records[index]
         self.kept[index] = self.job.move(self.chains[index], *outputs, control)
-
-    def _collect(
-        self, future: Future[tuple[Chain, Array, Array]], index: int, control: Control
-    ) -> None:
-        from concurrent.futures import wait
-
-        while not wait([future], _POLL_SECONDS).done:
-            if control.stopped:
-                return
-        self.chains[index], self.points[index], self.records[index] = future.result()
-        self.kept[index] = self.job.draws
-        control.advance(self.job.warmup + self.job.draws)
 
     def _seconds(self) -> float:
         """Assume long trajectories: a run that is taken for short would not answer Ctrl-C."""

@@ -18,7 +18,7 @@ from fastinfer.errors import (
 )
 from fastinfer.inference.mcmc.chain import Chain, Settings, default_step_size, default_target_accept
 from fastinfer.inference.mcmc.metric import DENSE_LIMIT, Metric, leapfrog_seconds, with_structure
-from fastinfer.inference.peak import Peak, find_peaks
+from fastinfer.inference.peak import Peak, climb_from_each, find_peaks, scattered_starts
 from fastinfer.seeding import Seed, as_generator, new_streams
 
 if TYPE_CHECKING:
@@ -29,8 +29,11 @@ Init = Mapping[str, Any] | Sequence[Mapping[str, Any]] | None
 _JITTER = 2.0
 _OVERDISPERSION = 2.0
 _NEGLIGIBLE_LOG_MASS = 12.0
-_NEWTON_STEPS = 60
+_NEAR_STARTS = 8
+_FAR_STARTS = 8
+_NEWTON_LIMITS: dict[str, Any] = {"tolerance": 1e-2, "max_iterations": 60}
 _ATTEMPTS = 100
+_DROP_PER_COORDINATE = 100.0
 
 
 def start_chains(
@@ -39,8 +42,9 @@ def start_chains(
     """Return chains that are ready for warm-up."""
     generator = as_generator(rng)
     streams, finder = new_streams(generator, count), _Finder(density, generator)
-    points = finder.scattered(count) if init is None else finder.given(init, count)
-    peaks = _peaks_that_matter(density, points) if _is_worth_climbing(density, settings) else []
+    with np.errstate(all="ignore"):
+        points = finder.scattered(count) if init is None else finder.given(init, count)
+    peaks = _peaks_that_matter(density, points, settings)
     metrics = [_curvature_metric(peak, settings) for peak in peaks]
     step_size = default_step_size(settings.method, density.dim)
     target = default_target_accept(settings.method, density.dim)
@@ -64,20 +68,26 @@ def _is_worth_climbing(density: Density, settings: Settings) -> bool:
     return density.dim <= DENSE_LIMIT and 2e-9 * density.dim**3 < chain_seconds
 
 
-def _peaks_that_matter(density: Density, starts: Array) -> list[Peak]:
+def _peaks_that_matter(density: Density, starts: Array, settings: Settings) -> list[Peak]:
     """Climb from each start, and keep the regular peaks whose mass is not negligible."""
+    if not _is_worth_climbing(density, settings):
+        return []
     try:
-        peaks = find_peaks(density, starts, tolerance=1e-2, max_iterations=_NEWTON_STEPS)
+        peaks = find_peaks(density, starts[:_NEAR_STARTS], **_NEWTON_LIMITS)
     except (InferenceError, UnsupportedError):  # NUTS can do without second derivatives.
         return []
     if not peaks[0].converged or any(peak.value > peaks[0].value + 1 for peak in peaks):
         return []
+    # A few unknowns are searched quickly, and beside a costly gradient the search is not felt.
+    if not density.unimodal and (density.dim <= 5 or settings.gradient_seconds > 1e-6):
+        far = scattered_starts(peaks[0], _FAR_STARTS)
+        peaks = climb_from_each(density, far, peaks, **_NEWTON_LIMITS)
     regular = sorted((p for p in peaks if p.converged), key=lambda peak: -peak.log_integral)
     return [p for p in regular if p.log_integral > regular[0].log_integral - _NEGLIGIBLE_LOG_MASS]
 
 
 def _curvature_metric(peak: Peak, settings: Settings) -> Metric:
-    scale = (peak.covariance.diagonal() / peak.curvature.diagonal()) ** 0.25
+    scale = peak.covariance.diagonal() ** 0.25 / peak.curvature.diagonal() ** 0.25
     full = Metric.from_covariance(peak.covariance, scale)
     return with_structure(full, settings.metric, settings.gradient_seconds)
 
@@ -98,7 +108,27 @@ class _Finder:
         centre = self.density.initial_point()
         offsets = self.generator.uniform(-_JITTER, _JITTER, ((count + 1) // 2, len(centre)))
         paired = np.stack([offsets, -offsets], axis=1).reshape(-1, len(centre))
-        return np.array([self.finite_near(centre, offset) for offset in paired[:count]])
+        points = (self.finite_near(centre, offset) for offset in paired[:count])
+        return np.array([self.off_the_cliff(centre, point) for point in points])
+
+    def off_the_cliff(self, centre: Array, point: Array) -> Array:
+        """Draw in the coordinates that make the density far lower than at the centre.
+
+        A slope on a covariate in the hundreds can put a rate at e^200, from where no chain returns.
+        """
+        height = self.height(centre)
+        lowest = height - abs(height) - _DROP_PER_COORDINATE * len(centre)
+        for _ in range(_ATTEMPTS):
+            value, gradient = self.function(point)
+            if value >= lowest:
+                break
+            drops = gradient * (centre - point)
+            for steep in (drops >= 0.1 * drops.max(), True):
+                nearer = np.where(steep, centre + (point - centre) / 4, point)
+                if self.height(nearer) > value:
+                    point = nearer
+                    break
+        return point
 
     def finite_near(self, centre: Array, offset: Array) -> Array:
         # Nearer and nearer if the centre is in the support, and otherwise further and further.

@@ -20,6 +20,7 @@ DRAWS_PER_STRAY_DIVERGENCE = 2000
 #: Below this E-BFMI the posterior is taken for a funnel, in which no divergence is a stray.
 FUNNEL_E_BFMI = 0.5
 
+_FAR_APART = 1.2  # An R-hat that more draws are unlikely to mend.
 _NON_CENTRED = "the non-centred form of any hierarchical prior (mu + tau * z, z standard normal)"
 
 
@@ -90,22 +91,28 @@ class _Evidence:
     def mixing(self, r_hat: float, ess_bulk: float, ess_tail: float) -> Iterator[str]:
         if r_hat >= LARGEST_R_HAT:
             named = self.named(self.diagnosis.r_hat >= LARGEST_R_HAT, self.diagnosis.r_hat)
-            mend = "more draws" if r_hat < 1.1 else "plot(kind='trace') to look for modes or drift"
+            mend = (
+                "more draws"
+                if r_hat < _FAR_APART
+                else "plot(kind='trace') to look for modes or drift"
+            )
             yield f"R-hat is up to {r_hat:.3f}, not under {LARGEST_R_HAT}, for {named}: try {mend}"
         if (least := min(ess_bulk, ess_tail)) < LEAST_ESS:
             sizes = np.fmin(self.diagnosis.ess_bulk, self.diagnosis.ess_tail)
             yield (
                 f"the effective sample size is as low as {int(least)}, under {LEAST_ESS}, for "
-                f"{self.named(sizes < LEAST_ESS, -sizes)}: try {self.longer_run(least)}"
+                f"{self.named(sizes < LEAST_ESS, -sizes)}: try {self.longer_run(least, r_hat)}"
             )
 
-    def longer_run(self, ess: float) -> str:
+    def longer_run(self, ess: float, r_hat: float) -> str:
         limited = column(self.records, "reached_max_treedepth").sum() / self.transitions
         if limited > 0.2:
             return (
                 f"max_depth={self.settings.max_depth + 2}, since {limited:.0%} of the trajectories "
                 "were cut short, or priors that pin these unknowns down"
             )
+        if r_hat >= _FAR_APART:
+            return "a longer warmup, or a model with one mode and proper priors"
         wanted = self.values.shape[1] * 2 * LEAST_ESS / max(ess, LEAST_ESS / 50)
         return f"draws={float(f'{wanted:.1g}'):.0f}"
 
@@ -113,10 +120,11 @@ class _Evidence:
         strays = max(column(self.records, "diverging").size // DRAWS_PER_STRAY_DIVERGENCE, 1)
         if divergences > (0 if least_e_bfmi < FUNNEL_E_BFMI else strays):
             is_tight = (self.settings.target_accept or 0) >= 0.99
-            tighter = "" if is_tight else "target_accept=0.99, or "
+            tighter = "" if is_tight else "target_accept=0.99, "
             yield (
                 f"{divergences} of the transitions diverged{self.place_of_divergences()}, so part "
-                f"of the posterior may be missing: try {tighter}{_NON_CENTRED}"
+                f"of the posterior may be missing: try {tighter}bounds on an unknown whose density "
+                f"ends abruptly, or {_NON_CENTRED}"
             )
         if least_e_bfmi < LEAST_E_BFMI:
             yield (

@@ -171,6 +171,8 @@ class _Warmup:
         current = Misfit.of(self.chain.metric, held_out)
         if current.divergence < 0.25 and self.chain.has_shape:
             return 0.0
+        if math.isnan(current.divergence) and self.chain.metric.kind != "diagonal":
+            return math.inf  # These draws did not move, which is no ground for losing correlations.
         metric = Metric.diagonal(fit_scale(window, self.chain.metric))
         fitted = Misfit.of(metric, held_out)
         if fitted.divergence < current.divergence:

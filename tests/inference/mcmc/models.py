@@ -22,6 +22,12 @@ def correlated_normal(covariance, mean=0.0):
     return fi.Model.from_function(lambda x: -np.sum((root @ (x - mean)) ** 2) / 2, start)
 
 
+def two_modes(start=0.0):
+    return fi.Model.from_function(
+        lambda x: np.logaddexp(-8 * (x - 3) ** 2, -8 * (x + 3) ** 2), start
+    )
+
+
 def schools(centred=False):
     m = fi.Model()
     school = m.plate("school", list("ABCDEFGH"))

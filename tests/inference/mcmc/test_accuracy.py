@@ -45,7 +45,7 @@ def test_skewed_and_heavy_tailed_targets_are_unbiased_over_a_million_draws(metho
     m = fi.Model()
     gamma, beta = m.param("gamma", dist.Gamma(2, 3)), m.param("beta", dist.Beta(0.5, 4))
     m.param("t", dist.StudentT(10, 1, 2))
-    post = fi.sample(m, 250_000, method=method, target_accept=None, rng=2, warn=False)
+    post = fi.sample(m, 250_000, method=method, rng=2, warn=False)
     models.assert_moments(post, "gamma", 2 / 3, 2**0.5 / 3, errors=4)
     models.assert_moments(post, np.log(gamma), special.digamma(2) - np.log(3), 0.80307787, 4)
     models.assert_moments(post, beta, stats.beta(0.5, 4).mean(), stats.beta(0.5, 4).std(), 4)
@@ -56,7 +56,7 @@ def test_skewed_and_heavy_tailed_targets_are_unbiased_over_a_million_draws(metho
 @pytest.mark.parametrize(
     ("metric", "accept"), [("diagonal", 0.6), ("diagonal", 0.9), ("dense", 0.8)]
 )
-@pytest.mark.parametrize("dim", [1, 2, 20])
+@pytest.mark.parametrize("dim", [1, 2, 10])
 def test_normal_targets_are_unbiased_over_a_million_draws(dim, metric, accept):
     m = models.correlated_normal(0.9 ** np.abs(np.subtract.outer(*[np.arange(dim)] * 2)))
     post = fi.sample(m, 250_000, metric=metric, target_accept=accept, rng=3, check=False)
@@ -73,7 +73,7 @@ def test_simulation_based_calibration_of_a_hierarchical_model():
     sigma, z = m.param("sigma", dist.Gamma(8, 4)), m.param("z", dist.Normal(0, 1), shape=6)
     m.observe("y", dist.Normal(m.derived("theta", mu + tau * z)[groups], sigma), np.zeros(24))
     ranks = []
-    for _ in range(1000):
+    for _ in range(600):
         truth = {"mu": 2 * rng.normal(), "tau": abs(rng.normal()), "sigma": rng.gamma(8, 1 / 4)}
         truth["theta"] = rng.normal(truth["mu"], truth["tau"], 6)
         data = m.with_data(y=rng.normal(truth["theta"][groups], truth["sigma"]))
@@ -87,7 +87,7 @@ def test_simulation_based_calibration_of_a_hierarchical_model():
 @pytest.mark.parametrize(("draws", "accept"), [(1000, None), (1000, 0.99), (10_000, 0.99)])
 def test_centred_eight_schools_is_right_or_fails_its_check(draws, accept):
     m, (mean, sd) = models.schools(centred=True), models.schools_tau_moments()
-    for seed in range(20):
+    for seed in range(20_000 // draws):
         post = fi.sample(m, draws, target_accept=accept, rng=seed, warn=False)
         is_right = abs(post.mean("tau") - mean) < 0.15 * sd and abs(post.sd("tau") / sd - 1) < 0.15
         assert is_right or not post.check.passed

@@ -46,10 +46,9 @@ def test_thinning_hides_no_divergence():
     assert thinned.check.divergences == every.check.divergences > 0
 
 
-@pytest.mark.parametrize("seed", range(5))
-def test_two_modes_fail_the_check(seed):
-    m = fi.Model.from_function(lambda x: np.logaddexp(-8 * (x - 3) ** 2, -8 * (x + 3) ** 2), 0)
-    post, reasons = failed(m, rng=seed)
+@pytest.mark.parametrize("start", [0.0, 3.0, -10.0])
+def test_two_modes_fail_the_check(start):
+    post, reasons = failed(models.two_modes(start))
     assert post.check.r_hat > 1.5
     assert "modes" in reasons
 

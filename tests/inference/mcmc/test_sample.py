@@ -64,8 +64,7 @@ def test_the_recorded_density_is_that_of_the_draw():
 
 
 def test_init_sets_where_each_chain_starts():
-    m = fi.Model.from_function(lambda x: np.logaddexp(-8 * (x - 3) ** 2, -8 * (x + 3) ** 2), 0)
-    post = quick(m, 20, 50, 3, init=[{"x": 2}, {"x": -2}, {"x": -4}])
+    post = quick(models.two_modes(), 20, 50, 3, init=[{"x": 2}, {"x": -2}, {"x": -4}])
     assert np.sign(post.draws("x").mean(axis=1)).tolist() == [1, -1, -1]
 
 

@@ -57,7 +57,9 @@ def test_windows_cover_the_warmup_once(total):
 
 @pytest.mark.parametrize("warmup", [0, 1, 2, 7, 30, 101, 2503])
 def test_any_length_of_warmup_runs(warmup):
-    post = fi.sample(models.normal(), 1000, warmup, rng=0, check=False)
+    m = models.correlated_normal(0.001 * np.eye(3) + 0.999)
+    post = fi.sample(m, 1000, warmup, rng=0, check=False)
+    assert {chain.metric.kind for chain in post.chains} == {"dense"}
     models.assert_moments(post, "x", 0, 1)
 
 
@@ -113,3 +115,32 @@ def test_chains_start_dispersed_around_the_mode():
 def test_a_mode_without_mass_traps_no_chain():
     m = fi.Model.from_function(lambda x: np.logaddexp(-8 * (x - 3) ** 2, -30 - 8 * (x + 3) ** 2), 0)
     models.assert_moments(fi.sample(m, rng=0), "x", 3, 0.25)
+
+
+def test_no_chain_starts_at_an_astronomical_rate():
+    rng, m = np.random.default_rng(3), fi.Model()
+    age, group = rng.normal(50, 10, 300), np.arange(300) % 30
+    line, spread = m.param("line", dist.Normal(0, 5), shape=2), m.param("s", dist.HalfNormal(1))
+    offset = m.param("offset", dist.Normal(0, spread), shape=30)
+    counts = rng.poisson(np.exp(0.03 * age + 0.5 * rng.normal(size=30)[group]))
+    m.observe("y", dist.Poisson(log_rate=line[0] + line[1] * age + offset[group]), counts)
+    assert fi.sample(m, rng=0).mean(line[1]) == pytest.approx(0.03, abs=0.01)
+
+
+def test_the_automatic_target_rises_only_where_steps_are_unstable():
+    def targets(m, **options):
+        return [c.target_accept for c in fi.sample(m, 1, rng=0, check=False, **options).chains]
+
+    assert targets(models.normal(10)) == [0.8] * 4
+    assert np.median(targets(models.schools())) > 0.8
+    assert targets(models.schools(), target_accept=0.8) == [0.8] * 4
+
+
+def test_a_curved_posterior_is_thinned_unless_told_otherwise():
+    banana = fi.Model.from_function(
+        lambda x: -(x[0] ** 2) / 2 - 2 * (x[1] - x[0] ** 2) ** 2, [0, 0]
+    )
+    post = fi.sample(banana, rng=0, check=False)
+    assert max(chain.thin for chain in post.chains) > 1
+    models.assert_moments(post, "x", [0, 1], [1, 1.5])
+    assert {chain.thin for chain in fi.sample(banana, 1, thin=1, check=False).chains} == {1}
