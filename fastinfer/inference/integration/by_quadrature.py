@@ -16,6 +16,7 @@ from fastinfer.expr import Expr
 from fastinfer.inference.integration import grids
 from fastinfer.inference.integration.compiled import Workers, by_name, density_of, target_of
 from fastinfer.inference.integration.conditions import violation
+from fastinfer.inference.integration.ends import continued, find_ends
 from fastinfer.inference.integration.integral import (
     Integral,
     default_budget,
@@ -147,15 +148,18 @@ class QuadraturePosterior(Posterior):
         self.landscape, self._workers = land, workers
         self._rtol, self._rule, budget = aim
         self._seed = None if rng is None else int(as_generator(rng).integers(2**63))
-        found = self._first = self._integrate(target, budget)
+        is_cut = land.unreachable > 1e-3 * self._rtol
+        self._ends = find_ends(target, land.frames[0]) if is_cut else None
+        lost = sum(end.error for end in self._ends) if self._ends else land.unreachable
+        found = self._first = self._integrate(self._continued(target), budget)
         # No rule can see rounding in the density's constants, so the claim has a floor.
-        error = max(found.error + land.unreachable, min(self._rtol / 10, 1e-9))
+        error = max(found.error + lost, min(self._rtol / 10, 1e-9))
         error = self._error = math.inf if land.improper else error
         self._means, self._sds = by_name(density, found.mean), by_name(density, found.sd)
         super().__init__(
             density,
             method="quadrature",
-            check=_check(density, land, found, error, self._rtol),
+            check=_check(density, land, found, (error, lost), self._rtol),
             log_evidence=found.log_integral,
             log_evidence_error=error,
         )
@@ -173,6 +177,12 @@ class QuadraturePosterior(Posterior):
     def __getstate__(self) -> dict[str, Any]:
         state = {**super().__getstate__(), "_remembered": {}}
         return {name: value for name, value in state.items() if name != "_slicer"}
+
+    def _continued(self, target: Target) -> Target:
+        return continued(target, self._ends) if self._ends else target
+
+    def _target(self, *quantities: Expr) -> Target:
+        return self._continued(target_of(self.density, quantities, self._workers))
 
     def _integrate(self, target: Target, budget: int) -> Integral:
         frames, rule = self.landscape.frames, self._rule
@@ -201,7 +211,7 @@ class QuadraturePosterior(Posterior):
         return moments
 
     def _pass(self, expression: Expr) -> tuple[Array, Array, float]:
-        target = target_of(self.density, [expression], self._workers)
+        target = self._target(expression)
         budget = max(default_budget(target, _LATER_SECONDS), 2 * self._first.evaluations)
         found = self._integrate(target, budget)
         self._doubt("these moments", found.error)
@@ -232,7 +242,7 @@ class QuadraturePosterior(Posterior):
     def _slicer(self) -> Slicer:
         from fastinfer.inference.integration.marginals import Slicer
 
-        target = target_of(self.density, (), self._workers)
+        target = self._target()
         is_near_normal = self._first.rule == "gauss_hermite"
         return Slicer(target, self.landscape.frames, self._rtol, is_near_normal)
 
@@ -272,7 +282,7 @@ class QuadraturePosterior(Posterior):
         from fastinfer.inference.integration.node_draws import node_draws
         from fastinfer.inference.integration.weighted import Sampler
 
-        target, rng = target_of(self.density, (), self._workers), np.random.default_rng(self._seed)
+        target, rng = self._target(), np.random.default_rng(self._seed)
         frames = self.landscape.frames
         found = None if self.landscape.improper else node_draws(target, frames, 8 * _DRAWS, rng)
         if found is None:
@@ -301,17 +311,20 @@ def _elements(expression: Expr) -> list[Expr]:
     return [expression[index] if index else expression for index in np.ndindex(expression.shape)]
 
 
-def _check(density: Density, land: Landscape, found: Integral, error: float, rtol: float) -> Check:
-    reasons = list(land.reasons)
+def _check(
+    density: Density, land: Landscape, found: Integral, errors: tuple[float, float], rtol: float
+) -> Check:
+    """Judge the whole error and the part of it that rounding at a bound causes."""
+    reasons, (error, lost) = list(land.reasons), errors
     if found.improper and not land.improper:
         reasons.append(
             "the mass runs to the end of the rule, so the posterior appears improper; add proper "
             "priors or bounds"
         )
-    elif land.unreachable > rtol / 2 and error > rtol:
+    elif lost > rtol / 2 and error > rtol:
         reasons.append(
-            f"about {land.unreachable:.1g} of the mass lies so near a bound that an unknown rounds "
-            "to it; make the distance from that bound the unknown, or raise rtol"
+            f"the error is {error:.1e}, since mass lies so near a bound that an unknown rounds to "
+            "it; make the distance from that bound the unknown, or raise rtol"
         )
     elif not land.improper and not error <= rtol:
         reasons.append(

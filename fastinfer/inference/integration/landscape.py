@@ -190,7 +190,9 @@ class _Explorer:
         ends, heights = self.climb(frame, starts)
         fresh = (heights > self.floor) & (np.einsum("ij,ij->i", ends, ends) >= 1)
         if fresh.any():
-            self.polish(frame.points(ends[fresh].T).T, heights[fresh])
+            # Of level ends the furthest goes first, since it says most about a ridge.
+            merits = heights[fresh] + 1e-2 * np.log(abs(ends[fresh]).max(axis=1))
+            self.polish(frame.points(ends[fresh].T).T, merits)
 
     def bumps(self, frame: Frame, count: int) -> Array:
         """Return the local maxima of a scan of the line, which a climb could step over."""
@@ -249,7 +251,9 @@ class _Explorer:
         home, is_level = self.land.frames[0], peak.status in ("diverging", "flat", "unbounded")
         if peak.value < self.top + (-10 if is_level else 1):
             return False
-        return math.hypot(*self.climb(home, home.whitened(peak.point[None]))[0][0]) > 10
+        # A level ridge may close on itself, as a ring does, unless it leads very far.
+        far = 10 if peak.value > self.top + 1 else 300
+        return math.hypot(*self.climb(home, home.whitened(peak.point[None]))[0][0]) > far
 
     def is_summit(self, frame: Frame) -> bool:
         """Whether climbs from all sides return to a point, as to a kink and not to a ridge."""

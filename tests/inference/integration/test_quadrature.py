@@ -88,11 +88,34 @@ def test_singular_ends(a, b):
     assert post.sd("p") == pytest.approx(stats.beta(a, b).std(), rel=1e-8)
 
 
-def test_mass_lost_to_rounding_at_a_bound_is_reported():
-    m = factor_model(lambda x: -0.9 * np.log(x**2 - 4) + np.log(2 * x), lower=2, upper=3)
+@pytest.mark.parametrize(
+    ("log_density", "bounds", "integral"),
+    [
+        (lambda x: -np.log(1 - x * x) / 2, (-1, 1), math.pi),
+        (
+            lambda x: -np.log(x - 2) / 2 - 0.7 * np.log(5 - x),
+            (2, 5),
+            special.beta(0.5, 0.3) / 3**0.2,
+        ),
+        (lambda x: -0.7 * np.log(x - 1) - x, (1, None), math.gamma(0.3) / math.e),
+    ],
+)
+def test_a_singularity_is_followed_past_rounding(log_density, bounds, integral):
+    post = fi.quadrature(factor_model(log_density, lower=bounds[0], upper=bounds[1]))
+    assert abs(post.log_evidence - math.log(integral)) <= post.log_evidence_error
+
+
+def test_what_rounding_at_a_bound_still_costs_is_reported():
+    m = factor_model(lambda x: -0.95 * np.log(x**2 - 4) + np.log(2 * x), lower=2, upper=3)
     with pytest.warns(fi.InferenceWarning, match="rounds"):
-        post = fi.quadrature(m)
-    assert abs(post.log_evidence - math.log(10 * 5**0.1)) <= post.log_evidence_error < 0.3
+        post = fi.quadrature(m, max_evaluations=20_000)
+    assert abs(post.log_evidence - math.log(20 * 5**0.05)) <= post.log_evidence_error < 1e-4
+
+
+def test_a_ring_is_not_improper():
+    post = fi.quadrature(factor_model(lambda x: -((x @ x - 9) ** 2) / 2, shape=2, init=[1, 2]))
+    assert post.log_evidence == pytest.approx(math.log(math.pi * math.tau**0.5), abs=1e-8)
+    assert post.sd("x") == pytest.approx(math.sqrt(4.5))
 
 
 @pytest.mark.parametrize(
