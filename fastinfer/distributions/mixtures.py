@@ -289,8 +289,26 @@ class HiddenMarkov(_Choice):
         emissions = np.moveaxis(stacked, -2, 0) if len(shape) > 1 else stacked
         if not (self._share_support() and isinstance(x, Expr)):
             emissions = np.maximum(emissions, _LOG_ZERO)
-        total = self._forward(emissions)
+        rescaled = (
+            len(emissions) > 1 and isinstance(emissions, Expr) and _is_positive(self.transition)
+        )
+        total = self._rescaled_forward(emissions) if rescaled else self._forward(emissions)
         return np.where(total > 1e-3 * _LOG_ZERO, total, -np.inf)
+
+    def _rescaled_forward(self, emissions: Operand) -> Operand:
+        """`_forward` with no logarithm in the loop; safe where any state can follow any."""
+        transition = normalized_rows(self.transition)
+        first = _log_probabilities(self.initial) + emissions[:1]
+        emissions = np.concatenate([first, emissions[1:]])
+        tops = special.stop_gradient(np.max(emissions, axis=-1, keepdims=True))
+
+        def step(predicted: Operand, emitted: Operand) -> tuple[Operand, Operand]:
+            joint = predicted * emitted
+            total = np.sum(joint, axis=-1, keepdims=True)
+            return (joint / total) @ transition, total
+
+        _, totals = expr.scan(step, np.ones(emissions.shape[1:]), np.exp(emissions - tops))
+        return np.sum(np.log(totals) + tops, axis=(0, -1))
 
     def _forward(self, emissions: Operand) -> Operand:
         """The forward algorithm on log emission densities laid out (step, ..., state)."""
@@ -323,6 +341,19 @@ class HiddenMarkov(_Choice):
             rows = thresholds[(*series, states[..., t - 1])]
             states[..., t] = (uniform[..., t, None] > rows).sum(axis=-1)
         return self._draw_chosen(states, shape, rng)
+
+
+def _is_positive(p: Operand) -> bool:
+    """Whether probabilities are free of zeros that were written in."""
+    nodes = expr.walk([expr.as_expr(p)])
+    unsure = {"where", "maximum", "segment_sum", "less", "less_equal", "equal", "not_equal"}
+    return all(
+        node.op.name not in unsure
+        and (node.value is None or bool(np.all(node.value != 0)))
+        and (node.op.name != "place" or sum(arg.size for arg in node.args) >= node.size)
+        and node.op.name != "data"
+        for node in nodes
+    )
 
 
 def _log_probabilities(p: Operand) -> Operand:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from fastinfer.model.model import Model
 
 _SUMS = {"add", "subtract", "negative", "positive", "place"}
+_MONOTONE = {"exp", "sqrt", "log", "softplus", "negative", "add", "subtract", "multiply"}
 _LOGIT = {"logit": (None,), "p": (None, "expit", "ndtr")}
 
 # For each family: the parameters in which its log density is concave, each with the links that
@@ -82,7 +83,7 @@ def _has_affine_mean(node: Observation) -> bool:
             value = value.args[1] if linked(value, "divide") is not None else value
         while isinstance(value, Expr) and value.op.name in {"exp", "expit", "ndtr"}:
             value = value.args[0]
-        if varies(value) and not _is_affine(value):
+        if varies(value) and not is_affine(value):
             return False
     return type(node.distribution) in _CONCAVE
 
@@ -112,7 +113,7 @@ def _is_concave(node: Observation, *, but: str | None = None) -> bool:
     links = _CONCAVE.get(type(distribution), {})
     return type(distribution) in {*_CONCAVE, *_SPREAD} and all(
         any(
-            _is_affine(value if link is None else linked(value, link))
+            is_affine(value if link is None else linked(value, link))
             for link in links.get(name, ())
         )
         for name, value in distribution.parameters.items()
@@ -128,7 +129,7 @@ def _regression_spread(node: Observation) -> Expr | None:
     if spread is None:
         return None
     others = [value for key, value in parameters.items() if key != name and varies(value)]
-    if any(leaf is spread for leaf in expr.walk(others)):
+    if spread in set(expr.walk(others)):
         return None
     lone = all(_lone_unknown(value) is not None for value in others)
     return spread if lone or _is_concave(node, but=name) else None
@@ -136,13 +137,17 @@ def _regression_spread(node: Observation) -> Expr | None:
 
 def _lone_unknown(value: Operand) -> Expr | None:
     """The scalar unknown of which `value` is a monotone function."""
-    while isinstance(value, Expr) and value.op.name in {"exp", "sqrt"}:
-        value = value.args[0]
+    while isinstance(value, Expr) and value.op.name in _MONOTONE:
+        moving = [arg for arg in value.args if arg.varies]
+        if len(moving) != 1 or value.shape:
+            return None
+        value = moving[0]
     lone = isinstance(value, Expr) and value.op.name == "variable" and not value.shape
     return value if lone else None
 
 
-def _is_affine(value: Operand) -> bool:
+def is_affine(value: Operand) -> bool:
+    """Whether an expression is a constant plus a linear function of the unknowns."""
     return value is not None and all(map(_keeps_affine, expr.walk([value])))
 
 

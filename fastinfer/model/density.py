@@ -81,9 +81,13 @@ class Density:
 
     @property
     def model(self) -> Model:
-        """The model that it was compiled from."""
+        """The model that it was compiled from; a copy as it then was, if that has gained terms."""
         live = None if self._live is None else self._live()
         return self.snapshot if live is None else live
+
+    def detach(self, model: Model) -> None:
+        """From now on belong to this copy of the model, which is about to change."""
+        self._live, self.snapshot = None, model
 
     def __getstate__(self) -> dict[str, Any]:
         state = {k: v for k, v in vars(self).items() if not isinstance(v, expr.Function)}

@@ -217,12 +217,20 @@ class Model(Contents):
             validation.check(node, self._vetted)
             if any(self.plates.get(plate.name, plate) is not plate for plate in plates):
                 raise ModelError("its plate belongs to another model; take one from m.plates.")
+        if self._compiled and not isinstance(node, Derived):
+            self._let_densities_go()
         self.plates.update({plate.name: plate for plate in plates})
         self.nodes.pop(node.name, None)
         self.nodes.update({added.name: added for added in (*companions, node)})
-        if not isinstance(node, Derived):
-            self._compiled = {}
         return node.expression
+
+    def _let_densities_go(self) -> None:
+        """Results do lazy work on their density's model, so they keep it as it was fitted."""
+        fitted = copy.copy(self)
+        for work in self._compiled.values():
+            if isinstance(work, Density):
+                work.detach(fitted)
+        self._compiled = {}
 
     # Related models.
 

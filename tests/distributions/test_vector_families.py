@@ -126,6 +126,14 @@ def test_hidden_markov_sums_over_every_path(series):
     assert_allclose(traced_logpdf(chain, MEANS, [series, series]), [expected] * 2)
 
 
+def test_a_chain_without_zeros_survives_a_value_that_no_state_explains():
+    def chain(p):
+        return dist.HiddenMarkov([1, 0], [[p, 1 - p], [0.3, 0.7]], dist.Normal([0, 50], 1))
+
+    series = [[50.0, 0.1, 900.0, 49.0], [0.0, 0.0, 1.0, -700.0]]
+    assert_allclose(traced_logpdf(chain, 0.9, series), chain(0.9).logpdf(series))
+
+
 def test_hidden_markov_draws_have_the_chance_of_each_series():
     chain = dist.HiddenMarkov([0.3, 0.7], [[0.9, 0.1], [0.4, 0.6]], dist.Bernoulli([0.1, 0.8]))
     series = np.array(list(itertools.product([0, 1], repeat=3)))

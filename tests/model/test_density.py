@@ -237,6 +237,7 @@ def test_which_likelihoods_are_known_to_have_one_maximum():
     assert unimodal(lambda eta, s: dist.Poisson(log_rate=eta / 2))
     assert unimodal(dist.Normal)
     assert unimodal(lambda eta, s: dist.Weibull(s, np.exp(eta)))
+    assert unimodal(lambda eta, s: dist.Weibull(np.exp(-s), np.exp(eta)))
     assert not unimodal(dist.Cauchy)
     assert not unimodal(dist.Normal, dist.Normal(0, 1))
     assert not unimodal(lambda eta, s: dist.Normal(eta * s, 1))

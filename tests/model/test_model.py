@@ -268,5 +268,7 @@ def test_adding_a_term_gives_a_new_density():
     a = m.param("a", dist.Normal(0, 1))
     first = m.compile()
     assert m.compile() is first
+    m.derived("twice", 2 * a)
     m.factor("tilt", a)
+    assert list(first.model) == ["a", "twice"]
     assert_array_equal([d.value_and_grad([0.0])[1] for d in (first, m.compile())], [[0], [1]])
