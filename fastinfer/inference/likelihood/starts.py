@@ -17,7 +17,7 @@ from fastinfer.distributions.operands import current_value, varies
 from fastinfer.errors import InputError, InputTypeError, unknown_name
 from fastinfer.expr import Expr
 from fastinfer.inference.likelihood.surface import Surface
-from fastinfer.model.concavity import _is_affine
+from fastinfer.model.concavity import is_affine
 from fastinfer.model.nodes import leaves
 
 _SELECTIONS = {"variable", "take", "positive", "slice", "reshape", "broadcast", "transpose"}
@@ -76,7 +76,7 @@ def is_linear(surface: Surface) -> bool:
     parameters = [value for member in _members(surface) for value in member.parameters.values()]
     moving = [value for value in parameters if isinstance(value, Expr) and value.varies]
     unlinked = (value.args[0] if value.op.name in _LINKS else value for value in moving)
-    return not surface.model.factors and all(map(_is_affine, unlinked))
+    return not surface.model.factors and all(map(is_affine, unlinked))
 
 
 def coordinates_of(surface: Surface, *roles: str) -> NDArray[np.bool_]:
