@@ -148,7 +148,7 @@ class _Profile:
 
     @functools.cached_property
     def _axis(self) -> Array:
-        return np.eye(1, self.surface.dim, self.coordinate or 0)[0]
+        return np.asarray(np.arange(self.surface.dim) == self.coordinate, dtype=np.float64)
 
     @functools.cached_property
     def _derivatives(self) -> Derivatives:
@@ -174,7 +174,7 @@ class _Profile:
             step = slope + side * math.sqrt(room / direction.dot(direction)) * direction
             point, length = point + root.dot(step), math.sqrt(step.dot(step))
             if length < 1e-4:  # The error left in the end is of the order of this squared.
-                return point
+                return np.asarray(point)
             if not length < 0.6 * last:
                 break
             (height, gradient), last = self.surface.value_and_grad(point), length

@@ -62,4 +62,4 @@ def _sizes_in_data(surface: Surface) -> Array:
             sizes += [spread / 3, spread, spread**2 / 3, 1 / spread]
         sizes += [first / second for first, second in itertools.permutations(spreads, 2)]
     pool = np.array(sizes)
-    return pool[np.isfinite(pool) & (pool != 0)]
+    return np.asarray(pool[np.isfinite(pool) & (pool != 0)])
