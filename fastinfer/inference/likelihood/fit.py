@@ -34,6 +34,7 @@ from fastinfer.inference.likelihood.summary import summarize
 from fastinfer.inference.likelihood.surface import Surface
 from fastinfer.inference.peak import Peak, newton
 from fastinfer.inference.results import Quantity, Table
+from fastinfer.model import Model
 
 
 class Fit:
@@ -43,7 +44,6 @@ class Fit:
 
     Attributes
     ----------
-    model : Model
     method : str
     check : Check
         It fails unless the maximum is regular. Its `on_bound`, `infinite` and `unidentified` name
@@ -69,12 +69,17 @@ class Fit:
     def __init__(
         self, surface: Surface, point: Array, peak: Peak | None, *, method: str, check: Check
     ) -> None:
-        self.surface, self.model, self.point = surface, surface.model, point
+        self.surface, self.point = surface, point
         self.method, self.check = method, check
         self.errors = "scores" if peak is not None and peak.status == "corner" else "hessian"
         self._score_products: Array | None = None
         if peak is not None:
             self.peak = peak
+
+    @property
+    def model(self) -> Model:
+        """The model that was fitted."""
+        return self.surface.model
 
     # Estimates.
 

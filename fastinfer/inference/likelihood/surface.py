@@ -48,7 +48,8 @@ class Surface:
     restricted = False
 
     def __init__(self, density: Density, parameters: Iterable[str] | None = None) -> None:
-        self.density, self.model = density, density.model
+        # The density refers to its model weakly, and would lose the names derived since.
+        self.density, self._kept_alive = density, density.model
         self.parameters = tuple(density.slices if parameters is None else parameters)
         self.label = "Posterior mode" if density.priors else "Maximum likelihood"
         self.slices: dict[str, slice] = {}
@@ -60,6 +61,11 @@ class Surface:
         self.free, self.dim = np.array(free, dtype=np.intp), len(free)
         self._functions: dict[Expr, expr.Function] = {}
         self._natural_calls = 0
+
+    @property
+    def model(self) -> Model:
+        """The model as it was fitted, even if terms have been added to it since."""
+        return self.density.model
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_functions": {}}

@@ -309,3 +309,12 @@ def test_a_search_gets_off_the_edge_of_the_support():
         m.observe("y", dist.Poisson(m.param("a") + m.param("b") * x), counts)
         fits.append(fi.mle(m, start=start))
     assert fits[1].point == pytest.approx(fits[0].point)
+
+
+def test_a_fit_is_of_the_model_as_it_was():
+    m = poisson_rate(DEFECTS)
+    fit = fi.mle(m)
+    m.derived("twice", 2 * m["rate"])
+    assert fit.estimate["twice"] == pytest.approx(10.88)
+    m.observe("more", dist.Poisson(m["rate"]), [100, 100])
+    assert (fit.n_observations, fit.model.observed_names) == (25, ("y",))
