@@ -206,3 +206,11 @@ def test_wells_by_all_three_methods(shared_data):
             abs((np.hstack([post.mean("alpha"), post.mean("beta")]) - mean) / sd).max() < tolerance
         )
         assert np.hstack([post.sd("alpha"), post.sd("beta")]) == pytest.approx(sd, rel=tolerance)
+
+
+def test_a_result_keeps_to_the_model_as_it_was_fitted():
+    model = fi.Model()
+    mu = model.param("mu", dist.Normal(0, 1))
+    post = fi.laplace(model, rng=0)
+    model.observe("y", dist.Normal(mu, 1), [10.0, 10.0])
+    assert post.draws("mu").mean() == pytest.approx(0, abs=0.1)
