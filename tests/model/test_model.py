@@ -113,6 +113,16 @@ def test_observed_data_can_be_their_own_covariate():
     assert found == pytest.approx(stats.norm.logpdf([0, 1]).sum())
 
 
+def test_a_sparse_matrix_is_replaceable():
+    m = fi.Model()
+    design = m.data("design", sparse.eye_array(3))
+    m.observe("y", dist.Normal(design @ m.param("beta", shape=3), 1), [1, 2, 3])
+    new = m.with_data(design=sparse.csc_matrix([[1, 1, 0], [0, 0, 2]]), y=[3, 7])
+    assert new.compile().logp([1, 2, 3]) == pytest.approx(stats.norm.logpdf([0, 1]).sum())
+    with pytest.raises(fi.InputTypeError, match="must stay sparse"):
+        m.with_data(design=np.eye(3))
+
+
 def test_data_are_copied():
     x, y = np.array([1.0, 2.0]), np.array([1.0, 2.0])
     m = fi.Model()

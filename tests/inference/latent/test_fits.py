@@ -166,6 +166,23 @@ def test_a_variance_at_zero_is_a_boundary_fit():
     assert lower == 0 < upper < y.std()
 
 
+def test_random_slopes_without_variance_leave_their_correlation_unidentified():
+    x = np.tile(np.arange(SIZE) - 2.0, (GROUPS, 1))
+    y = NOISE[:, 1:] - NOISE[:, 1:].mean(axis=1, keepdims=True)
+    y = y - x * (x * y).sum(axis=1, keepdims=True) / 10 + 3 * x
+    frame = {"y": y.ravel(), "x": x.ravel(), "g": LABELS}
+    with pytest.warns(fi.InferenceWarning, match="boundary"):
+        fit = fi.mle(fi.Model.from_formula("y ~ x + (x | g)", frame))
+    assert fit.check.on_bound == ("sd(1|g)", "sd(x|g)")
+    assert (fit.check.unidentified, fit.check.infinite) == (("corr(1,x|g)",), ())
+    assert fit.estimate["x"] == pytest.approx(3)
+
+
+def test_a_start_near_zero_variance_is_not_taken_for_a_boundary():
+    fit = fi.mle(one_way(Y), start={"tau": 1e-30})
+    assert fit.loglik == pytest.approx(fi.mle(one_way(Y)).loglik)
+
+
 def test_a_latent_series_has_the_likelihood_of_its_covariance_matrix():
     rng = np.random.default_rng(1)
     y = dist.AutoRegressive(0.8, 1.0).sample(120, rng) + rng.normal(0, 0.7, 120)
