@@ -62,6 +62,7 @@ FI_INLINE void draw_by_rejection(rejection_method method, fi_lanes *lanes, const
                                  double *out) {
     block remaining;
     selection places, rejected;
+    places.count = 0;
     column redrawn;
     for (int round = 0; round < MAX_ROUNDS; round++) {
         const block *current = round ? &remaining : all;
