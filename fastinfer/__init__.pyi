@@ -14,6 +14,7 @@ from .errors import InputTypeError as InputTypeError
 from .errors import LimitError as LimitError
 from .errors import MissingExtraError as MissingExtraError
 from .errors import ModelError as ModelError
+from .errors import PositionError as PositionError
 from .errors import ShapeError as ShapeError
 from .errors import TraceError as TraceError
 from .errors import UnknownNameError as UnknownNameError
