@@ -61,7 +61,7 @@ clean:
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --upgrade "setuptools>=77" "Cython>=3.1.3"
-	$(BIN)/python setup.py -q build_ext --inplace
+	@echo "Compiling the kernels, which takes a few minutes the first time."
 	$(BIN)/python -m pip install --quiet --no-build-isolation --editable .
 	touch $@
 

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from Cython.Build import cythonize
 from setuptools import Extension, setup
+from setuptools.command.build import build
 from setuptools.command.build_ext import build_ext
 from setuptools.modified import newer_group
 
@@ -78,6 +79,14 @@ class BuildForEachTarget(build_ext):
         """Build the families side by side."""
         super().finalize_options()
         self.parallel = self.parallel or os.cpu_count()
+
+    def run(self):
+        """Keep an editable install's work, which pip would otherwise redo in a new folder."""
+        if self.editable_mode:
+            usual = build(self.distribution)
+            usual.ensure_finalized()
+            self.build_lib, self.build_temp = usual.build_lib, usual.build_temp
+        super().run()
 
     def build_extension(self, ext):
         """Build one family, if any of its files changed."""
