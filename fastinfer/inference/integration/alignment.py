@@ -14,6 +14,8 @@ from fastinfer.inference.integration import tails
 from fastinfer.inference.integration.frames import Frame
 from fastinfer.inference.integration.target import Target
 
+MAX_RANK = 10
+_ROUNDING_STEPS = 12
 _TRIES = 3
 _MOST_STEPS = 40
 _DAMPINGS = np.array([1e-14, 1e-10, 1e-7, 1e-4, 1e-2, 0.1, 1.0, 10.0])
@@ -24,7 +26,7 @@ _NEARLY = 1e-4
 @cache
 def _trial_points(rank: int) -> Array:
     """The centre, then points, then the same points with only one coordinate each left in."""
-    count = 12 * rank * rank
+    count = 12 * min(rank, 8) ** 2
     z = tails.directions(count, rank).T * np.linspace(0.4, 1.6, count) * rank**0.5
     alone = np.eye(rank)[:, :, None] * z[:, None]
     return np.hstack([np.zeros((rank, 1)), z, alone.reshape(rank, -1)])
@@ -38,6 +40,28 @@ def interactions(target: Target, centre: Array, factors: Array) -> Array:
     parts = (heights[:, 1:] - heights[:, :1]).reshape(count, rank + 1, -1)
     # Damped, so that a steep wall does not drown the rest.
     return np.asarray(np.arcsinh(parts[:, 0] - parts[:, 1:].sum(axis=1)))
+
+
+def rounded(target: Target, frame: Frame) -> Frame:
+    """Reshape a frame until the density falls alike in all directions, one sd out.
+
+    At a flat top or a kink the curvature is no guide to that.
+    """
+    rank, unit = frame.rank, np.eye(frame.rank)
+    pairs = np.array([unit[:, :, None] + sign * unit[:, None] for sign in (1, -1)]) / 2**0.5
+    z = np.moveaxis(pairs, 1, 0).reshape(rank, -1)
+    for _ in range(_ROUNDING_STEPS):
+        heights = target.heights(frame.points(np.hstack([np.zeros((rank, 1)), z, -z])))
+        falls = (heights[0] - heights[1:]).reshape(2, 2, rank, rank).sum(axis=0)
+        if not np.isfinite(falls).all():
+            break
+        values, vectors = np.linalg.eigh(falls[0] / 2 - falls[1] / 2)
+        if 0.5 < values[0] <= values[-1] < 2:
+            break
+        # A fourth root, so that a quartic wall does not overshoot.
+        turn = vectors * np.clip(values, 0.1, 100) ** -0.25 @ vectors.T
+        frame = Frame(frame.centre, frame.factor @ turn)
+    return frame
 
 
 def aligned(target: Target, frame: Frame) -> Frame | None:

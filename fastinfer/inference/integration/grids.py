@@ -158,7 +158,7 @@ class _Refinement:
 
     def is_hopeless(self, next_size: float) -> bool:
         """Whether costly grids converge so slowly that the rest of the allowance would not do."""
-        if len(self.differences) < 4 or next_size * self.problem.target.cost < 0.3:
+        if len(self.differences) < 4 or next_size * self.problem.target.cost < 0.05:
             return False
         recent, earlier = max(self.differences[-2:]), max(self.differences[-4:-2])
         levels = math.log(self.left / self.size) / math.log(next_size / self.size)
@@ -223,6 +223,10 @@ def double_exponential(problem: Problem, allowance: int) -> Estimate | None:
             return estimate
         problem.rescale(estimate)
         ratios = _refinement_ratios(refinement.differences, _roughness(masses, total), problem.rtol)
+        if len(refinement.differences) < 2:  # Leave room for the three grids that an error needs.
+            steps = problem.rank * (2 - len(refinement.differences))
+            room = (max(refinement.left, 0) / refinement.size / 2) ** (1 / steps)
+            ratios = np.minimum(ratios, max(room, 1.2))
         spacings, expected = spacings / ratios, refinement.size * float(ratios.prod())
         if expected > refinement.left or spacings.min() < 1e-4 or refinement.is_hopeless(expected):
             return estimate

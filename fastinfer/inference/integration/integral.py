@@ -40,7 +40,7 @@ _NORMAL_ENOUGH = 9.0
 _TRAPEZOID_NODES = {2: 1_500_000, 3: 40_000_000}
 # Up to these many, a grid is quicker than the search for a better change of variables.
 _QUICK_NODES = {1: 3_000, 2: 50_000, 3: 400_000}
-_LEAST_FOR_RESHAPING = 500
+_LEAST_FOR_RESHAPING = 3000
 # Rounding leaves a line parallel to an oblique tail only so far, in sds.
 _OBLIQUE_REACH = 1e12
 
@@ -151,8 +151,8 @@ def _best(problem: Problem, attempts: Iterable[Estimate | None]) -> Estimate | N
     if not tried:
         return None
     best = min(tried, key=lambda estimate: estimate.error)
-    # Rules that differ by more than their errors allow cannot both be right.
-    best.error = max(best.error, *(problem.distance(best, each) - each.error for each in tried))
+    # An unsettled rule's error is itself less sure, and two that differ cannot both be right.
+    best.error = max(2 * best.error, *(problem.distance(best, each) - each.error for each in tried))
     return best
 
 
@@ -169,7 +169,7 @@ def _attempts(problem: Problem) -> Iterator[Estimate | None]:
     problem.drop_divergent_moments()
     if rank in _QUICK_NODES:
         yield grids.double_exponential(problem, min(_QUICK_NODES[rank], problem.left // 2))
-    if 1 < rank <= grids.MAX_RANK and len(problem.pieces) == 1:
+    if rank > 1 and len(problem.pieces) == 1:
         yield from _reshaped_attempts(problem)
     if rank in _TRAPEZOID_NODES:
         yield grids.double_exponential(problem, min(_TRAPEZOID_NODES[rank], problem.left // 2))
@@ -179,7 +179,7 @@ def _attempts(problem: Problem) -> Iterator[Estimate | None]:
     if rank <= cubature.MAX_RANK:
         yield grids.double_exponential(problem, int(0.9 * problem.left))
         yield cubature.adaptive_cubature(problem, min(problem.left // 2, problem.budget // 20))
-    yield quasi_random.sobol(problem, problem.budget // (10 if rank <= cubature.MAX_RANK else 3))
+    yield quasi_random.sobol(problem, problem.budget // (10 if rank <= cubature.MAX_RANK else 4))
 
 
 def _try_gauss_hermite(problem: Problem) -> Estimate | None:
@@ -191,9 +191,9 @@ def _try_gauss_hermite(problem: Problem) -> Estimate | None:
 def _reshaped_attempts(problem: Problem) -> Iterator[Estimate | None]:
     """Yield estimates after a change of variables that brings the density nearer to a product."""
     target, frame, rank = problem.target, problem.pieces[0].frame, problem.rank
-    if problem.left < _LEAST_FOR_RESHAPING * rank**4:
+    if problem.left < _LEAST_FOR_RESHAPING * rank**3:
         return
-    if oblique := alignment.aligned(target, frame):
+    if oblique := rank <= alignment.MAX_RANK and alignment.aligned(target, frame):
         unit = Frame(np.zeros(rank), np.eye(rank))
         found = target.warped(oblique, np.zeros((3, rank))), unit
     elif straight := warp.straightened(target, frame):
@@ -201,12 +201,11 @@ def _reshaped_attempts(problem: Problem) -> Iterator[Estimate | None]:
     else:
         return
     own = Problem(found[0], [found[1]], problem.rtol, problem.left // 2, problem.orders)
-    if oblique and (parts := split(own.target, own.frames, own.rtol)):
-        estimate = _product(own, parts, is_oblique=True)
-    else:
-        estimate = _try_gauss_hermite(own)
-        if not own.is_settled(estimate) and rank <= cubature.MAX_RANK:
-            estimate = grids.double_exponential(own, own.left)
+    if parts := split(own.target, own.frames, own.rtol):
+        estimate = _product(own, parts, is_oblique=bool(oblique))
+    elif not own.is_settled(estimate := _try_gauss_hermite(own)):
+        last_resort = grids.double_exponential if rank <= cubature.MAX_RANK else quasi_random.sobol
+        estimate = last_resort(own, own.left if rank <= cubature.MAX_RANK else own.left // 3)
     problem.evaluations += own.evaluations
     yield estimate
 

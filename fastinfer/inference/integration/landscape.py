@@ -15,7 +15,7 @@ from fastinfer import expr
 from fastinfer._kernels import quadrature as kernels
 from fastinfer._kernels import runner
 from fastinfer.arguments import Array
-from fastinfer.inference.integration import tails
+from fastinfer.inference.integration import alignment, tails
 from fastinfer.inference.integration.branches import branch_tops
 from fastinfer.inference.integration.frames import Frame
 from fastinfer.inference.integration.problem import fit_piece
@@ -119,7 +119,11 @@ class _Explorer:
 
     def frame_of(self, peak: Peak) -> Frame:
         frame = Frame.of(peak)
-        return frame if peak.converged else fit_piece(self.target, frame)[0].frame
+        if peak.converged:
+            return frame
+        frame = fit_piece(self.target, frame)[0].frame
+        is_top = peak.status in ("flat", "stalled") and 1 < frame.rank <= alignment.MAX_RANK
+        return alignment.rounded(self.target, frame) if is_top else frame
 
     def add(self, peak: Peak, frame: Frame) -> None:
         self.land.peaks.append(peak)

@@ -96,7 +96,9 @@ class _Net:
         others = [problem.estimate("sobol", (total - each) / (_COPIES - 1)) for each in sums]
         gaps = np.array([problem.gaps(pooled, other) for other in others])
         spread = math.sqrt(_COPIES - 1) * float(gaps.std(axis=0).max())
-        pooled.error += math.inf if math.isnan(spread) else _STANDARD_ERRORS * spread
+        # Copies that scatter widely have skewed weights, whose scatter understates their error.
+        margin = _STANDARD_ERRORS * (1 + 200 * spread)
+        pooled.error += math.inf if math.isnan(spread) else margin * spread
         return pooled
 
     def tune(self, digits: NDArray[np.uint32]) -> _Tails:

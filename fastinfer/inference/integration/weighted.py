@@ -186,8 +186,15 @@ class Sampler:
         size = pilot_size(self.cores[0].frame.rank, count)
         pilot = self.adapt(size)
         if pilot is None or count < 2 * size:
+            sample = self.draw(count)
+        else:
+            sample = pilot.joined(self.draw(count - size))
+        if sample.k_hat > 0.6 and 0.05 < sample.ess / count < 0.5 and count > size:
+            # The larger sample has reached a tail that the pilots missed.
+            self.refit(sample, may_divide=True)
+            self.adapt(size, rounds=3)
             return self.draw(count)
-        return pilot.joined(self.draw(count - size))
+        return sample
 
 
 def pilot_size(rank: int, count: int) -> int:

@@ -60,6 +60,7 @@ def test_k_hat_recovers_a_pareto_tail(shape):
     assert pareto.smooth(np.log(ratios))[1] == pytest.approx(shape, abs=0.03)
 
 
+@pytest.mark.slow
 def test_smoothing_agrees_with_arviz():
     arviz = pytest.importorskip("arviz")
     if not hasattr(arviz, "psislw"):

@@ -145,3 +145,17 @@ def test_an_error_in_the_function_is_raised():
 def test_a_budget_too_small_for_any_answer_is_an_error():
     with pytest.raises(fi.InferenceError, match="too few"):
         integrate(with_coordinates(sheared_log_gamma, 3), unit_frame(3), budget=5)
+
+
+def test_tails_and_kinks_across_the_axes_are_aligned():
+    mixing = np.array([[1, 0, 0, 0], [0.5, 1, 0, 0], [-0.3, 0.4, 1, 0], [0.2, -0.6, 0.7, 1]])
+
+    def log_density(x):
+        y = np.linalg.solve(mixing, x)
+        return -abs(y[0]) - y[1] ** 4 - 3 * np.log1p(y[2] ** 2 / 5) - np.log1p(y[3] ** 2)
+
+    found = integrate(with_coordinates(log_density, 4), unit_frame(4))
+    total = math.log(4 * math.gamma(1.25) * math.pi) - stats.t(5).logpdf(0)
+    assert abs(found.log_integral - total) <= found.error <= 1e-8
+    variances = mixing[:3, :3] ** 2 @ [2, stats.gennorm(4).var(), 5 / 3]
+    assert found.sd == pytest.approx([*np.sqrt(variances), math.inf], rel=1e-8)

@@ -248,3 +248,10 @@ def test_200_seeded_integrals():
     assert passed.mean() >= 0.9
     assert (ratios <= 1).mean() >= 0.99
     assert ratios[passed].max() < 10
+
+
+@pytest.mark.parametrize("family", ["banana", "funnel", "small_regression", "dirichlet"])
+def test_bent_shapes_of_four_unknowns_take_few_evaluations(family):
+    truth = getattr(known_integrals, family)(np.random.default_rng(0), 4)
+    post = fi.quadrature(truth.model, max_evaluations=10_000_000)
+    assert known_integrals.true_error(post, truth) <= post.check.error

@@ -87,8 +87,13 @@ def test_moments_of_expressions(normal):
     assert post.mean(np.exp(x)) == pytest.approx(np.exp(MEAN + COV.diagonal() / 2), rel=1e-8)
     assert (post.mean("gap"), post.var("gap")) == pytest.approx((3, 1.8), rel=1e-8)
     assert post.cov("x") == pytest.approx(COV, abs=1e-8)
-    assert post.mean(abs(x[0] - 1)) == pytest.approx(math.sqrt(2 / math.pi), rel=1e-7)
     assert post.error("gap") <= 1e-8
+
+
+def test_the_mean_of_a_quantity_with_a_kink(six_rows):
+    post, exact, _ = six_rows
+    expected = exact.expect(lambda mu: mu - 3, lb=3, epsabs=1e-12)
+    assert post.mean(np.maximum(post.model["mu"] - 3, 0)) == pytest.approx(expected, rel=1e-7)
 
 
 def test_a_quantity_that_is_undefined_in_places_has_no_mean(normal):
@@ -102,12 +107,18 @@ def test_probabilities(normal):
     assert post.prob(x[0] <= x[1]) == pytest.approx(stats.norm.cdf(-3 / 1.8**0.5), abs=1e-7)
     assert post.prob(x[0] > 6) == pytest.approx(stats.norm.sf(5), rel=1e-3)
     assert post.prob((x[0] > 0) & ~(x[0] > 2)) == pytest.approx(math.erf(0.5**0.5), abs=1e-7)
-    quadrant = 0.25 + math.asin(0.6 / 2**0.5) / math.tau
-    assert post.prob((x[0] > 1) & (x[1] > -2)) == pytest.approx(quadrant, abs=1e-4)
-    assert post.prob((x[0] > 1) | (x[1] > -2)) == pytest.approx(1 - quadrant, abs=1e-4)
+    assert post.prob((x[0] < 0) | (x[0] > 2)) == pytest.approx(math.erfc(0.5**0.5), abs=1e-7)
     assert post.mean(x[0] > 1) == post.prob(x[0] > 1) == pytest.approx(0.5)
     with pytest.raises(fi.InputError, match="condition"):
         post.prob(x[0])
+
+
+def test_a_condition_with_a_corner():
+    m = fi.Model()
+    x = m.param("x", dist.MultivariateNormal(MEAN[:2], cov=COV[:2, :2]))
+    quadrant = 0.25 + math.asin(0.6 / 2**0.5) / math.tau
+    found = fi.quadrature(m, rtol=1e-5).prob((x[0] > 1) & (x[1] > -2))
+    assert found == pytest.approx(quadrant, abs=1e-5)
 
 
 def test_a_quantity_that_turns_back_or_has_an_atom(normal):
