@@ -59,7 +59,10 @@ def _compared(marginal: Marginal, mode: Mode, covariance: Array) -> Check:
     value, gradient = marginal.value_and_grad(mode.theta)
     reference = GaussHermite(mode, reference_nodes(marginal)) if marginal.rules else _sampled(mode)
     errors = np.sqrt(np.diagonal(covariance))
-    slopes = reference.gradients(1 if marginal.rules else _BATCHES) - gradient
+    slopes = (
+        reference.gradients(_BATCHES) if isinstance(reference, Importance) else reference.gradient()
+    )
+    slopes = np.atleast_2d(slopes) - gradient
     moves = slopes @ covariance / np.where(errors > 0, errors, np.inf)
     shifts = sure = np.abs(moves.mean(axis=0))
     figures: dict[str, Any] = {

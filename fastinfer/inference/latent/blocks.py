@@ -71,33 +71,6 @@ class BlockIntegral:
             offsets = self._offsets(span)[0] * (shares[:, self.mode.joint.block_of] > 1e-100)
             yield span, function.map(self._points(offsets, shares), threads=1)
 
-    def gradients(self, batches: int = 1) -> Array:
-        """The gradient in theta from each batch of nodes on its own.
-
-        The nodes move with the mode, and stretch by -inverse(H) dH / 2. Neither changes the mean,
-        and together they leave no noise at all where the latents are normal.
-        """
-        mode, pattern, size = self.mode, self.mode.joint.pattern, self.count // batches
-        shares = self.shares.reshape(batches, size, -1)
-        shares = (shares / np.maximum(shares.sum(axis=1, keepdims=True), 1e-300)).reshape(
-            self.count, -1
-        )
-        totals = np.zeros((batches, len(mode.theta)))
-        stretches = np.tile(mode.factor.inverse, (batches, 1))
-        for span, (in_theta, in_u) in self._weighted(mode.joint.block_slopes, 1, shares):
-            members = 1.0 * (
-                np.arange(span.start, span.stop) // size == np.arange(batches)[:, None]
-            )
-            totals += members @ (in_theta + in_u @ mode.drift)
-            pulls, offsets = (
-                mode.factor.solve(in_u.T),
-                np.ascontiguousarray(self._offsets(span)[0].T),
-            )
-            pairs = pulls[pattern.rows] * offsets[pattern.columns]
-            pairs += pulls[pattern.columns] * offsets[pattern.rows]
-            stretches += 0.5 * members @ pairs.T
-        return np.asarray(totals + mode.pattern_weights(stretches.T).T @ mode.changes)
-
     def derivatives(self) -> tuple[Array, Array]:
         """The gradient as the mean score, and the Hessian by Louis's (1982) identity."""
         size = len(self.mode.theta)
@@ -139,6 +112,14 @@ class GaussHermite(BlockIntegral):
     def standard_nodes(self) -> Array:
         """The points xi, shape (latents, nodes)."""
         return np.ascontiguousarray(self._grid.T[self._axis_of])
+
+    def gradient(self) -> Array:
+        """The gradient of the integral itself, from nodes that move with the mode."""
+        slopes = (parts for _, parts in self._weighted(self.mode.joint.block_slopes, 1))
+        totals = [
+            in_theta.sum(axis=0) + in_u.sum(axis=0) @ self.mode.drift for in_theta, in_u in slopes
+        ]
+        return np.asarray(np.sum(totals, axis=0))
 
     def exact_gradient(self) -> Array:
         """The gradient of this very rule, whose nodes also stretch as H changes."""
@@ -203,3 +184,30 @@ class Importance(BlockIntegral):
     def least_effective_pairs(self) -> float:
         """The effective number of pairs of draws in the block that has fewest."""
         return float(1 / np.square(self.shares[::2] + self.shares[1::2]).sum(axis=0).max())
+
+    def gradients(self, batches: int) -> Array:
+        """The gradient in theta from each batch of nodes on its own.
+
+        The nodes move with the mode, and stretch by -inverse(H) dH / 2. Neither changes the mean,
+        and together they leave no noise at all where the latents are normal.
+        """
+        mode, pattern, size = self.mode, self.mode.joint.pattern, self.count // batches
+        shares = self.shares.reshape(batches, size, -1)
+        shares = (shares / np.maximum(shares.sum(axis=1, keepdims=True), 1e-300)).reshape(
+            self.count, -1
+        )
+        totals = np.zeros((batches, len(mode.theta)))
+        stretches = np.tile(mode.factor.inverse, (batches, 1))
+        for span, (in_theta, in_u) in self._weighted(mode.joint.block_slopes, 1, shares):
+            members = 1.0 * (
+                np.arange(span.start, span.stop) // size == np.arange(batches)[:, None]
+            )
+            totals += members @ (in_theta + in_u @ mode.drift)
+            pulls, offsets = (
+                mode.factor.solve(in_u.T),
+                np.ascontiguousarray(self._offsets(span)[0].T),
+            )
+            pairs = pulls[pattern.rows] * offsets[pattern.columns]
+            pairs += pulls[pattern.columns] * offsets[pattern.rows]
+            stretches += 0.5 * members @ pairs.T
+        return np.asarray(totals + mode.pattern_weights(stretches.T).T @ mode.changes)

@@ -15,7 +15,8 @@ from fastinfer.errors import InputError, ModelError, unknown_name
 from fastinfer.expr import Expr
 from fastinfer.extras import require
 from fastinfer.model.columns import as_table, named_columns
-from fastinfer.model.formula.families import FAMILIES, LINKS, RoughFit, family_name
+from fastinfer.model.formula.families import FAMILIES, LINKS, family_name
+from fastinfer.model.formula.rough_fit import RoughEffects, RoughFit
 from fastinfer.model.model import Model
 from fastinfer.model.nodes import Data, Derived
 from fastinfer.model.plates import plate_of_groups
@@ -129,41 +130,36 @@ class FormulaModel(Model):
         response, family = self.formula.response_name, FAMILIES[self.family]
         y = values.pop(response)
         data = {name: self._declare_data(name, value) for name, value in values.items()}
-        design = values.get(_DESIGN, np.empty((len(y), 0)))
-        trials, offset = values.get(_TRIALS, 1.0), values.get(_OFFSET, 0.0)
-        rough = RoughFit(self.family, self.link, y, trials, design, offset)
-        starts, sds = self._starts(rough, values)
+        rough = self._rough_fit(y, values)
+        starts = dict(zip(self.formula.fixed.labels, rough.coefficients, strict=True))
         parts = [data[_OFFSET]] if _OFFSET in data else []
         if starts:
             parts.append(data[_DESIGN] @ np.stack([self._parameter(*s) for s in starts.items()]))
-        parts += [self._random_part(number, sds[number]) for number in range(len(sds))]
+        parts += [self._random_part(number, each.sds) for number, each in enumerate(rough.effects)]
         if not parts:
             raise ModelError(f"The formula {self.formula.text!r} has no terms.")
         predictor = functools.reduce(operator.add, parts)
         mean = LINKS[self.link].inverse(predictor)
         other = data.get(_TRIALS)
         if family.spread:
-            other = self._parameter(self._free(family.spread), rough.spread(), lower=0)
+            other = self._parameter(self._free(family.spread), rough.spread, lower=0)
         self.observe(response, family.distribution(mean, other), y, weights=data.get(_WEIGHTS))
         for name, quantity in [("linear_predictor", predictor), ("mean", mean)]:
             self._add(Derived(self._free(name), quantity, shown=False))
 
-    def _starts(
-        self, rough: RoughFit, values: dict[str, Any]
-    ) -> tuple[dict[str, float], dict[int, Array]]:
-        """Rough fixed effects, and sds for each grouping; coarse groups take their share first."""
-        starts = dict(zip(self.formula.fixed.labels, rough.coefficients, strict=True))
-        groups = [self[f"({each.factor.name} labels)"] for each in self.formula.groupings]
-        sds = {}
-        for number in sorted(range(len(groups)), key=lambda n: len(groups[n].plate)):
-            effects = values.get(f"(effects {number})", np.ones((groups[number].size, 1)))
-            means, sds[number] = rough.group_effects(groups[number].value, effects)
-            for label, mean in zip(
-                self.formula.groupings[number].effects.labels, means, strict=True
-            ):
-                if label in starts:
-                    starts[label] += mean
-        return starts, sds
+    def _rough_fit(self, y: Array, values: dict[str, Any]) -> RoughFit:
+        fixed, effects = self.formula.fixed.labels, []
+        for number, grouping in enumerate(self.formula.groupings):
+            groups = self[f"({grouping.factor.name} labels)"].value
+            columns = list(values[key].T) if (key := f"(effects {number})") in values else [1.0]
+            labels = enumerate(grouping.effects.labels)
+            shared = [(own, fixed.index(label)) for own, label in labels if label in fixed]
+            effects.append(RoughEffects(groups, columns, shared))
+        rough = RoughFit(
+            self.family, self.link, values.get(_DESIGN, np.empty((len(y), 0))), effects
+        )
+        rough.run(y, values.get(_TRIALS, 1.0), values.get(_OFFSET, 0.0))
+        return rough
 
     def _declare_data(self, name: str, values: Any) -> Expr:
         if not name.endswith(" labels)"):
@@ -178,6 +174,8 @@ class FormulaModel(Model):
 
     def _parameter(self, name: str, start: Any, **options: Any) -> Expr:
         prior = self._unused_priors.pop(name, None)
+        if start is not None and not np.isfinite(start):
+            start = None
         if start is not None and prior is not None and prior.contains(start) is not np.True_:
             start = None
         return self.param(name, prior, init=start, **options)
