@@ -10,7 +10,7 @@ from fastinfer.arguments import Array
 from fastinfer.model.formula.families import FAMILIES, LINKS
 
 # Counts and chances need their working response renewed; each pass saves about one Newton step.
-_PASSES = {"log": 2, "logit": 3, "probit": 3, "cloglog": 2}
+_PASSES = {"log": 3, "logit": 3, "probit": 3, "cloglog": 2}
 
 
 class RoughEffects:
@@ -37,7 +37,10 @@ class RoughEffects:
         means = coefficients.mean(axis=0)
         for own, _ in self.shared:
             coefficients[:, own] -= means[own]
-        parts = [_times(c.take(self.groups), z) for c, z in zip(coefficients.T, self.columns, strict=True)]
+        parts = [
+            _times(c.take(self.groups), z)
+            for c, z in zip(coefficients.T, self.columns, strict=True)
+        ]
         self.fitted = sum(parts[1:], parts[0])
         variances = coefficients.var(axis=0) * (1.0 if shrinks else 0.8)
         if shrinks:
@@ -92,7 +95,10 @@ class RoughFit:
             residuals -= each.fitted
         self.coefficients = _ridge_solve(weighted @ self.columns.T, weighted @ residuals, 1e-12)
         residuals -= self.coefficients @ self.columns
-        total = float(np.nan_to_num(np.einsum("i,i,i", weights, residuals, residuals) / weights.sum())) or 1.0
+        total = (
+            float(np.nan_to_num(np.einsum("i,i,i", weights, residuals, residuals) / weights.sum()))
+            or 1.0
+        )
         # Coarse groups take their share first.
         for each in sorted(self.effects, key=lambda each: each.count):
             residuals += each.fitted
@@ -102,7 +108,11 @@ class RoughFit:
                 self.coefficients[fixed] += means[own]
                 residuals -= means[own] * each.columns[own]
         used = len(self.coefficients) + sum(each.count * len(each.sds) for each in self.effects)
-        left = float(np.einsum("i,i,i", weights, residuals, residuals)) / (len(weights) - used) if len(weights) > used else 0.0
+        left = (
+            float(np.einsum("i,i,i", weights, residuals, residuals)) / (len(weights) - used)
+            if len(weights) > used
+            else 0.0
+        )
         left = left or 0.5 * total
         self.spread = {"normal": left**0.5, "gamma": 1 / left}.get(self.family, 2.0)
         return np.asarray(residuals)
