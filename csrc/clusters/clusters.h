@@ -43,9 +43,14 @@ typedef struct {
 FI_KERNEL(void, fi_swendsen_wang,
           (const fi_cluster_model *, const int32_t *grips, const fi_cluster_chain *));
 
-// A sweep grows `clusters` clusters; `grips` follows `neighbours`. Returns the sites that joined.
+typedef struct {
+    const int32_t *grips;   // These follow the model's `neighbours`.
+    const uint8_t *typical; // (sites): whether a site's row is the example's, shifted
+    int64_t example;
+} fi_wolff_bonds;
+
+// A sweep grows `clusters` clusters. Returns the number of sites that joined one.
 FI_KERNEL(int64_t, fi_wolff,
-          (const fi_cluster_model *, const int32_t *grips, int64_t clusters,
-           const fi_cluster_chain *));
+          (const fi_cluster_model *, const fi_wolff_bonds *, int64_t clusters, const fi_cluster_chain *));
 
 #endif

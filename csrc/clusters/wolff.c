@@ -4,49 +4,97 @@
 
 #define DRAWS 1024
 
+// A growing cluster, whose sites are in the chain's `links` and their spins in its `marks`.
 typedef struct {
-    const int64_t *starts;
-    const int32_t *neighbours, *grips;
-} rows;
+    const fi_cluster_chain *chain;
+    int64_t size, used, offers;
+    uint32_t draws[DRAWS];
+    // The sites that bonds have offered to the cluster, and their spins.
+    int32_t sites[DRAWS + 1];
+    int8_t spins[DRAWS + 1];
+} search;
 
-typedef struct {
-    int64_t used;
-    uint32_t values[DRAWS];
-} draw_buffer;
-
-static void refill(draw_buffer *draws, fi_stream *stream) {
-    uint64_t words[DRAWS / 2];
-    fi_lanes_bits(&stream->lanes, words, DRAWS / 2);
-    memcpy(draws->values, words, sizeof words);
+// Taking and listing are separate loops. In one, each store's address would hang on the load
+// before it, and the processor would run them in single file.
+static void settle_offers(search *s) {
+    int8_t *restrict spins = s->chain->spins, *restrict held = s->chain->marks;
+    int32_t *restrict members = s->chain->links;
+    int64_t size = s->size, offers = s->offers;
+    for (int64_t i = 0; i < offers; i++) {
+        s->spins[i] = spins[s->sites[i]]; // 0 at a site's second offer.
+        spins[s->sites[i]] = 0;
+    }
+    for (int64_t i = 0; i < offers; i++) {
+        int8_t taken = s->spins[i];
+        members[size] = s->sites[i];
+        held[size] = taken;
+        size += taken & 1;
+    }
+    s->size = size;
+    s->offers = 0;
 }
 
-// Lists the cluster's sites in `links` and their spins in `marks`; returns their number.
-static int64_t grow(rows graph, int32_t seed, const fi_cluster_chain *chain, draw_buffer *draws) {
-    int8_t *restrict spins = chain->spins, *restrict held = chain->marks;
-    int32_t *restrict members = chain->links;
-    int64_t size = 1, used = draws->used;
-    members[0] = seed;
-    held[0] = spins[seed];
-    spins[seed] = 0;
-    for (int64_t head = 0; head < size; head++) {
-        int32_t site = members[head], spin = held[head];
-        for (int64_t k = graph.starts[site], end = graph.starts[site + 1]; k < end; k++) {
-            if (__builtin_expect(used == DRAWS, 0)) {
-                refill(draws, chain->stream);
-                used = 0;
-                if (fi_stopped(chain->control))
-                    return size;
+static void refill(search *s) {
+    uint64_t words[DRAWS / 2];
+    fi_lanes_bits(&s->chain->stream->lanes, words, DRAWS / 2);
+    memcpy(s->draws, words, sizeof words);
+    s->used = 0;
+}
+
+// Lists the site if the bond holds and its spin is the one that would join.
+FI_INLINE int64_t offer(search *s, int64_t offers, int32_t site, int32_t spin, int32_t grip,
+                        uint32_t draw, const int8_t *spins) {
+    int32_t theirs = spins[site];
+    s->sites[offers] = site;
+    return offers + (spin * grip * theirs > (int32_t)(draw >> 1));
+}
+
+// Draws for every bond of the members [head, tail).
+static void make_offers(const fi_cluster_model *model, const fi_wolff_bonds *bonds, search *s,
+                        int64_t head, int64_t tail) {
+    const int32_t *members = s->chain->links, *grips = bonds->grips;
+    const int8_t *held = s->chain->marks, *spins = s->chain->spins;
+    const uint8_t *typical = bonds->typical;
+    int64_t used = s->used, offers = 0, example = bonds->example;
+    const int32_t *usual = model->neighbours + model->starts[example];
+    const int32_t *usual_grips = grips + model->starts[example];
+    int64_t degree = model->starts[example + 1] - model->starts[example];
+    for (; head < tail; head++) {
+        int32_t site = members[head], spin = held[head], shift = site - example;
+        if (typical[site] && degree == 4 && used + 4 <= DRAWS) {
+            FI_UNROLL for (int k = 0; k < 4; k++) offers =
+                offer(s, offers, usual[k] + shift, spin, usual_grips[k], s->draws[used++], spins);
+            continue;
+        }
+        // A typical site borrows the example's row, which spares a trip to memory for its own.
+        int32_t row = typical[site] ? example : site;
+        for (int64_t k = model->starts[row], end = model->starts[row + 1]; k < end; k++) {
+            if (used == DRAWS) {
+                s->offers = offers;
+                settle_offers(s);
+                refill(s);
+                used = offers = 0;
             }
-            int32_t other = graph.neighbours[k], theirs = spins[other];
-            int32_t joins = spin * graph.grips[k] * theirs > (int32_t)(draws->values[used++] >> 1);
-            members[size] = other;
-            held[size] = theirs;
-            spins[other] = theirs & (joins - 1);
-            size += joins;
+            int32_t other = model->neighbours[k] + (site - row);
+            offers = offer(s, offers, other, spin, grips[k], s->draws[used++], spins);
         }
     }
-    draws->used = used;
-    return size;
+    s->used = used;
+    s->offers = offers;
+}
+
+static int64_t grow(const fi_cluster_model *model, const fi_wolff_bonds *bonds, search *s, int32_t seed) {
+    const fi_cluster_chain *chain = s->chain;
+    chain->links[0] = seed;
+    chain->marks[0] = chain->spins[seed];
+    chain->spins[seed] = 0;
+    s->size = 1;
+    for (int64_t head = 0, tail; head < s->size && !fi_stopped(chain->control); head = tail) {
+        tail = s->size;
+        make_offers(model, bonds, s, head, tail);
+        settle_offers(s);
+    }
+    return s->size;
 }
 
 // Puts the spins back, reversed unless the field forbids it by Metropolis's rule.
@@ -65,15 +113,15 @@ static void release(const fi_cluster_model *model, const fi_cluster_chain *chain
         spins[members[i]] = sign * held[i];
 }
 
-int64_t FI_TARGETED(fi_wolff)(const fi_cluster_model *model, const int32_t *grips, int64_t clusters,
+int64_t FI_TARGETED(fi_wolff)(const fi_cluster_model *model, const fi_wolff_bonds *bonds, int64_t clusters,
                               const fi_cluster_chain *chain) {
-    draw_buffer draws = {.used = DRAWS};
+    search s = {.chain = chain, .used = DRAWS};
     int64_t joined = 0;
     for (int64_t sweep = 0; sweep < chain->sweeps && !fi_stopped(chain->control); sweep++) {
         for (int64_t cluster = 0; cluster < clusters && !fi_stopped(chain->control); cluster++) {
             int32_t seed = fi_next_below(chain->stream, model->sites);
             int64_t size =
-                grow((rows){model->starts, model->neighbours, grips}, seed, chain, &draws);
+                grow(model, bonds, &s, seed);
             release(model, chain, size);
             joined += size;
         }

@@ -148,12 +148,21 @@ FI_INLINE vreal runiform(vu64 words) {
 // Metropolis proposes a flip this often. Always proposing is not ergodic when sites go in order.
 #define PROPOSAL_RATE 0.875
 
-// Whether a spin flips, given a uniform and the flip's cost in units of the temperature.
+// exp(-cost), for a flip's cost in units of the temperature; for Metropolis at most 1.
+FI_INLINE split_power rflip_odds(bool gibbs, vreal cost) {
+    return rsplit(FOR_REAL(vclamp)(cost, gibbs ? -40 : 0, 70), rsplat(-FI_LOG2E));
+}
+
+FI_INLINE vmask rflips_at(bool gibbs, split_power odds, vreal uniform) {
+    power_of_two p = rpade(odds);
+    vreal above = p.scale * p.above;
+    return gibbs ? uniform * (above + p.below) < above
+                 : uniform * p.below < above * (real)PROPOSAL_RATE;
+}
+
+// Whether a spin flips, given a uniform.
 FI_INLINE vmask rflips(bool gibbs, vreal cost, vreal uniform) {
-    power_of_two p = rpade(rsplit(FOR_REAL(vclamp)(cost, gibbs ? -40 : 0, 70), rsplat(-FI_LOG2E)));
-    vreal odds = p.scale * p.above;
-    return gibbs ? uniform * (odds + p.below) < odds
-                 : uniform * p.below < odds * (real)PROPOSAL_RATE;
+    return rflips_at(gibbs, rflip_odds(gibbs, cost), uniform);
 }
 
 #endif

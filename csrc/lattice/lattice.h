@@ -67,11 +67,13 @@ typedef struct {
     double coupling, field;
     const int8_t *live; // (colours, length): -1 at a site, else 0
     int8_t *spins;      // (colours, length)
-    int8_t *recent;     // (colours, length): the part of the tally not yet added; 0 between calls
+    int8_t *recent;     // (colours, length): the part of the tally not yet added
     // (2, FI_SUMS) or (sweeps, 2, FI_SUMS): 2^64 times the chance of a flip, for spin +1 then -1,
-    // by the sum of its neighbours plus their number. A sum of 8 out of 8 takes the place of 7.
+    // by its sum of products with its neighbours, plus their number.
+    // A sum of 8 out of 8 takes the place of 7.
     const uint64_t *chances;
     int64_t chances_stride;
+    int64_t sweeps_left; // This band's and later ones', after which the tally must be complete.
 } fi_uniform_spins;
 
 #define FI_SUMS 16

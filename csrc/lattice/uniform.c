@@ -13,7 +13,6 @@
 typedef struct {
     const fi_uniform_spins *model;
     const fi_chain *chain;
-    int64_t sweeps;
 } uniform_job;
 
 typedef struct {
@@ -44,8 +43,8 @@ FI_INLINE int64_t total_less_offsets(vu64 sums, int64_t cells) {
     return total - 128 * LANES8 * (cells / SUM_CELLS);
 }
 
-FI_INLINE void flip_by_bytes(int degree, colour_view *view, vi8 if_up, vi8 if_down, int64_t begin,
-                             int64_t end, tie_list *ties) {
+FI_INLINE void flip_by_bytes(int degree, bool symmetric, colour_view *view, vi8 if_up, vi8 if_down,
+                             int64_t begin, int64_t end, tie_list *ties) {
     const colour_view v = *view;
     fi_lanes lanes = v.stream->lanes;
     vu64 bonds = {0}, spins = {0};
@@ -58,14 +57,16 @@ FI_INLINE void flip_by_bytes(int degree, colour_view *view, vi8 if_up, vi8 if_do
             fi_lanes_next(&lanes, words);
             FI_UNROLL for (int part = 0; part < FI_LANE_VECTORS; part++) {
                 int64_t cell = start + draw + part * LANES8;
-                vi8 live = vload_i8(v.live + cell), spin = vload_i8(v.own + cell) & live, sum = {0};
+                vi8 spin = vload_i8(v.own + cell) & vload_i8(v.live + cell), sum = {0};
                 FI_UNROLL for (int k = 0; k < degree; k++) sum += vload_i8(v.neighbours[k] + cell);
-                vi8 index = sum + (int8_t)degree + (degree == 8 ? sum == 8 : (vi8){0});
-                vi8 chance =
-                    byte_by_sign(spin, byte_lookup(if_down, index), byte_lookup(if_up, index));
-                vi8 lost = (chance > (vi8)words[part]) & spin;
-                tied |= byte_mask_bits((chance == (vi8)words[part]) & live) << part * LANES8;
-                bond_bytes += (vu8)byte_times_sign(sum, lost);
+                vi8 aligned = byte_times_sign(sum, spin);
+                vi8 index = aligned + (int8_t)degree + (degree == 8 ? aligned == 8 : (vi8){0});
+                vi8 chance = byte_lookup(if_up, index);
+                if (!symmetric)
+                    chance = byte_by_sign(spin, byte_lookup(if_down, index), chance);
+                vi8 flip = chance > (vi8)words[part], lost = flip & spin;
+                tied |= byte_mask_bits(chance == (vi8)words[part]) << part * LANES8;
+                bond_bytes += (vu8)(flip & aligned);
                 spin_bytes += (vu8)lost;
                 spin -= lost + lost;
                 vstore_i8(v.own + cell, spin);
@@ -96,7 +97,8 @@ FI_INLINE void settle_ties(int degree, colour_view *view, tie_list *ties) {
             int64_t first = ties->cells[i], cell = first + __builtin_ctzll(mask);
             int64_t spin = v.own[cell], sum = 0;
             FI_UNROLL for (int k = 0; k < degree; k++) sum += v.neighbours[k][cell];
-            uint64_t chance = v.chances[(spin & FI_SUMS) + sum + degree - (sum == 8)];
+            int64_t aligned = spin * sum;
+            uint64_t chance = v.chances[(spin & FI_SUMS) + aligned + degree - (aligned == 8)];
             int64_t lost = -(int64_t)(words[i] < chance << 8) & spin;
             v.own[cell] = spin - 2 * lost;
             v.recent[cell] -= 2 * lost;
@@ -115,7 +117,10 @@ FI_INLINE void sample_cells(int degree, colour_view *view, visit at) {
     tie_list ties;
     for (int64_t begin = at.begin; begin < at.end; begin += STRETCH_CELLS) {
         int64_t end = begin + STRETCH_CELLS < at.end ? begin + STRETCH_CELLS : at.end;
-        flip_by_bytes(degree, view, if_up, if_down, begin, end, &ties);
+        if (vany((vi64)(if_up != if_down)))
+            flip_by_bytes(degree, false, view, if_up, if_down, begin, end, &ties);
+        else
+            flip_by_bytes(degree, true, view, if_up, if_down, begin, end, &ties);
         settle_ties(degree, view, &ties);
     }
 }
@@ -143,11 +148,11 @@ static void uniform_visit(const fi_lattice *lattice, visit at, const void *argum
     double *changes = job->chain->changes + 2 * (at.sweep * lattice->slabs + at.slab);
     changes[0] += 2 * (model->coupling * view.bonds + model->field * view.spins);
     changes[1] -= 2 * view.spins;
-    if (at.sweep + 1 == job->sweeps || (at.sweep + 1) % RECENT_SWEEPS == 0)
+    if ((model->sweeps_left - 1 - at.sweep) % RECENT_SWEEPS == 0)
         move_to_tally(view.recent, (float *)job->chain->tally + own, at);
 }
 
 void FI_TARGETED(fi_lattice_sample_uniform)(const fi_lattice *lattice, const fi_band *band,
                                             const fi_uniform_spins *spins, const fi_chain *chain) {
-    walk(lattice, band, uniform_visit, &(uniform_job){spins, chain, band->sweeps});
+    walk(lattice, band, uniform_visit, &(uniform_job){spins, chain});
 }

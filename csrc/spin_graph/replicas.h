@@ -3,6 +3,7 @@
 
 #define PARTS (FI_REPLICAS / LANES)
 #define REPLICA_BLOCK 64
+#define REPLICA_ROWS (PARTS <= 2 ? 4 : 2)
 
 // Turns bits into spins by table, where a vector's bits are few enough for one.
 #if LANES <= 8
@@ -43,41 +44,62 @@ typedef struct {
     double *energies, *magnetisations;
 } word_sweep;
 
-static void gather_replicas(const fi_graph *graph, const sign_table *signs, const uint16_t *spins,
-                            block at, vreal *restrict fields) {
-    const real *couplings = graph->couplings, *field = graph->field;
-    const int32_t *neighbours = graph->neighbours;
-    int64_t k = graph->starts[at.first];
-    for (int64_t site = at.first; site < at.first + at.count; site++, fields += PARTS) {
-        vreal sums[PARTS];
-        FI_UNROLL for (int part = 0; part < PARTS; part++) sums[part] = rsplat(field[site]);
-        for (int64_t end = graph->starts[site + 1]; k < end; k++) {
-            uint32_t word = spins[neighbours[k]];
-            FI_UNROLL for (int part = 0; part < PARTS; part++) sums[part] =
-                rfma(rsplat(couplings[k]), signs_of(signs, word, part), sums[part]);
+FI_INLINE void gather_replica_rows(int rows, const fi_graph *graph, const sign_table *signs,
+                                   const uint16_t *spins, int64_t site, vreal *restrict fields) {
+    int64_t start = graph->starts[site], degree = graph->starts[site + 1] - start;
+    const real *couplings = (const real *)graph->couplings + start, *field = graph->field;
+    const int32_t *neighbours = graph->neighbours + start;
+    vreal sums[REPLICA_ROWS * PARTS];
+    FI_UNROLL for (int k = 0; k < rows * PARTS; k++) sums[k] = rsplat(field[site + k / PARTS]);
+    for (const real *end = couplings + degree; couplings < end; couplings++, neighbours++)
+        FI_UNROLL for (int k = 0; k < rows * PARTS; k++) {
+            int64_t bond = k / PARTS * degree;
+            vreal other = signs_of(signs, spins[neighbours[bond]], k % PARTS);
+            sums[k] = rfma(rsplat(couplings[bond]), other, sums[k]);
         }
-        FI_UNROLL for (int part = 0; part < PARTS; part++) fields[part] = sums[part];
+    FI_UNROLL for (int k = 0; k < rows * PARTS; k++) fields[k] = sums[k];
+}
+
+static void gather_replicas(const fi_graph *graph, const sign_table *signs, const uint16_t *spins,
+                            block at, vreal *fields) {
+    for (int64_t i = 0; i < at.count;) {
+        int64_t site = at.first + i;
+        if (i + REPLICA_ROWS <= at.count && rows_are_alike(graph->starts + site, REPLICA_ROWS)) {
+            gather_replica_rows(REPLICA_ROWS, graph, signs, spins, site, fields + i * PARTS);
+            i += REPLICA_ROWS;
+        } else {
+            gather_replica_rows(1, graph, signs, spins, site, fields + i * PARTS);
+            i++;
+        }
     }
 }
 
+// Short loops, which the processor overlaps better than one long one. `fields` is used up.
 FI_INLINE void flip_replicas(bool gibbs, const sign_table *signs, const word_sweep *w, block at,
-                             const vreal *fields, const uint64_t *words, real *tally) {
+                             vreal *fields, const uint64_t *words, real *tally) {
     vreal spent[PARTS] = {0}, totals[PARTS] = {0};
+    split_power odds[REPLICA_BLOCK * PARTS];
     uint16_t *spins = w->spins + at.first;
-    uint32_t counted = w->counted;
-    int chains = __builtin_popcount(counted);
-    for (int64_t i = 0; i < at.count; i++) {
-        uint32_t before = spins[i], after = before;
+    for (int64_t i = 0; i < at.count; i++)
         FI_UNROLL for (int part = 0; part < PARTS; part++) {
-            vreal spin = signs_of(signs, before, part), gain = spin * fields[i * PARTS + part];
-            vreal uniform = runiform(vload_u64(words + (i * PARTS + part) * LANES64));
-            vmask flip = rflips(gibbs, rload(w->twice_betas + part * LANES) * gain, uniform);
-            after ^= rmask_bits(flip) << part * LANES;
-            spent[part] += rwhere(flip, gain);
-            totals[part] += signs_of(signs, after, part);
+            vreal gain = fields[i * PARTS + part] *= signs_of(signs, spins[i], part);
+            odds[i * PARTS + part] = rflip_odds(gibbs, rload(w->twice_betas + part * LANES) * gain);
         }
-        spins[i] = after;
-        tally[at.first + i] += chains - 2 * __builtin_popcount(after & counted);
+    for (int64_t i = 0; i < at.count; i++) {
+        uint32_t flips = 0;
+        FI_UNROLL for (int part = 0; part < PARTS; part++) {
+            int64_t k = i * PARTS + part;
+            vmask flip = rflips_at(gibbs, odds[k], runiform(vload_u64(words + k * LANES64)));
+            flips |= rmask_bits(flip) << part * LANES;
+            spent[part] += rwhere(flip, fields[k]);
+        }
+        spins[i] ^= flips;
+    }
+    uint32_t counted = w->counted;
+    for (int64_t i = 0, chains = __builtin_popcount(counted); i < at.count; i++) {
+        FI_UNROLL for (int part = 0; part < PARTS; part++) totals[part] +=
+            signs_of(signs, spins[i], part);
+        tally[at.first + i] += (int)chains - 2 * __builtin_popcount(spins[i] & counted);
     }
     for (int lane = 0; lane < FI_REPLICAS; lane++) {
         w->energies[lane] += 2.0 * spent[lane / LANES][lane % LANES];

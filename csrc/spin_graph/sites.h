@@ -20,6 +20,27 @@ FI_INLINE real dot(const real *a, const real *b, int64_t count) {
     return rsum((sums[0] + sums[1]) + (sums[2] + sums[3]));
 }
 
+FI_INLINE bool rows_are_alike(const int64_t *starts, int rows) {
+    bool alike = true;
+    FI_UNROLL for (int row = 1; row < rows; row++) alike &=
+        starts[row + 1] - starts[row] == starts[1] - starts[0];
+    return alike;
+}
+
+// Several rows of one degree at once, so that their sums overlap.
+FI_INLINE void gather_rows(int rows, int64_t degree, const real *couplings,
+                           const int32_t *neighbours, const real *state, const real *field,
+                           real *fields) {
+    real sums[4];
+    FI_UNROLL for (int row = 0; row < rows; row++) sums[row] = field[row];
+    for (const real *end = couplings + degree; couplings < end; couplings++, neighbours++) {
+        __asm__("" : "+r"(couplings)); // Vectorising a row this short costs more than it saves.
+        FI_UNROLL for (int row = 0; row < rows; row++) sums[row] +=
+            couplings[row * degree] * state[neighbours[row * degree]];
+    }
+    FI_UNROLL for (int row = 0; row < rows; row++) fields[row] = sums[row];
+}
+
 // The fields on a block's sites, padded with zeros to whole vectors.
 static void gather(const fi_graph *graph, block at, const real *state, real *restrict fields) {
     const real *couplings = graph->couplings, *field = graph->field;
@@ -32,18 +53,15 @@ static void gather(const fi_graph *graph, block at, const real *state, real *res
                     dot(couplings + k + at.first, state + at.first + 1, others - at.first);
         return;
     }
-    for (int64_t i = 0; i < at.count; i++) {
-        real even = field[at.first + i], odd = 0;
-        int64_t end = graph->starts[at.first + i + 1];
-        for (; k + 1 < end; k += 2) {
-            even += couplings[k] * state[neighbours[k]];
-            odd += couplings[k + 1] * state[neighbours[k + 1]];
-        }
-        if (k < end) {
-            even += couplings[k] * state[neighbours[k]];
-            k++;
-        }
-        fields[i] = even + odd;
+    for (int64_t i = 0; i < at.count;) {
+        const int64_t *starts = graph->starts + at.first + i;
+        int64_t degree = starts[1] - starts[0];
+        int together = i + 4 <= at.count && rows_are_alike(starts, 4) ? 4 : 1;
+        if (together == 4)
+            gather_rows(4, degree, couplings + *starts, neighbours + *starts, state, field + at.first + i, fields + i);
+        else
+            gather_rows(1, degree, couplings + *starts, neighbours + *starts, state, field + at.first + i, fields + i);
+        i += together;
     }
 }
 

@@ -17,6 +17,7 @@ def swendsen_wang(
 def wolff(
     bonds: Any,
     grips: NDArray[Any],
+    typical: NDArray[Any],
     clusters: int,
     beta: float,
     spins: NDArray[Any],

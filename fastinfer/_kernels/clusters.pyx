@@ -1,6 +1,6 @@
 """Cluster updates of spin models; see csrc/clusters/clusters.h."""
 
-from libc.stdint cimport int8_t, int32_t, int64_t
+from libc.stdint cimport int8_t, int32_t, int64_t, uint8_t
 
 from fastinfer._kernels.control cimport Control, fi_control
 from fastinfer._kernels.stream_state cimport as_stream, fi_stream
@@ -38,10 +38,15 @@ cdef extern from "clusters/clusters.h" nogil:
         int8_t *marks
         double *pulls
 
+    ctypedef struct fi_wolff_bonds:
+        const int32_t *grips
+        const uint8_t *typical
+        int64_t example
+
     void all_clusters "FI_CHOSEN(fi_swendsen_wang)"(
         const fi_cluster_model *, const int32_t *, const fi_cluster_chain *)
     int64_t single_clusters "FI_CHOSEN(fi_wolff)"(
-        const fi_cluster_model *, const int32_t *, int64_t, const fi_cluster_chain *)
+        const fi_cluster_model *, const fi_wolff_bonds *, int64_t, const fi_cluster_chain *)
 
 
 cdef int require(bint condition) except -1:
@@ -93,12 +98,14 @@ def swendsen_wang(bonds, const int32_t[::1] grips, beta, spins, stream, tally, t
         all_clusters(&job.model, &grips[0], &job.chain)
 
 
-def wolff(bonds, const int32_t[::1] grips, int64_t clusters, beta, spins, stream, tally, traces,
-          control):
+def wolff(bonds, const int32_t[::1] grips, const uint8_t[::1] typical, int64_t clusters, beta,
+          spins, stream, tally, traces, control):
     """Do the same with `clusters` single clusters to a sweep; count the sites that joined one."""
     cdef _Job job = _Job(bonds, beta, spins, stream, tally, traces, control)
+    cdef fi_wolff_bonds rows = fi_wolff_bonds(&grips[0], &typical[0], np.argmax(typical))
     cdef int64_t joined
+    require(typical.shape[0] == job.model.sites)
     require(job.model.starts[job.model.sites] == grips.shape[0])
     with nogil:
-        joined = single_clusters(&job.model, &grips[0], clusters, &job.chain)
+        joined = single_clusters(&job.model, &rows, clusters, &job.chain)
     return joined

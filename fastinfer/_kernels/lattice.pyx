@@ -57,7 +57,7 @@ cdef extern from "lattice/lattice.h" nogil:
         int8_t *spins
         int8_t *recent
         const uint64_t *chances
-        int64_t chances_stride
+        int64_t chances_stride, sweeps_left
 
     ctypedef struct fi_rows:
         int64_t rows, width, labels, colours, length
@@ -226,7 +226,7 @@ def sample_uniform(geometry, band, double field, double coupling, int8_t[:, :, :
     require(not varies or band.stop <= chances.shape[0])
     cdef fi_uniform_spins spins = fi_uniform_spins(
         coupling, field, &cells[0, 0, 0], &cells[1, 0, 0], &cells[2, 0, 0], &chances[start, 0, 0],
-        2 * FI_SUMS * varies)
+        2 * FI_SUMS * varies, len(changes) - band.start)
     chain.tally = &tally[0, 0]
     with nogil:
         sample_bytes(&lattice, &sweeps, &spins, &chain)

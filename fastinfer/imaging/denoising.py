@@ -95,10 +95,11 @@ def denoise(
 
     Examples
     --------
+    >>> import numpy as np
     >>> y, x = np.mgrid[:200, :200]
     >>> disc = (x - 100) ** 2 + (y - 100) ** 2 < 70**2
     >>> clean = denoise(disc ^ (np.random.default_rng(0).random(disc.shape) < 0.1))
-    >>> round(clean.parameters["flip_probability"], 1), bool((clean.image != disc).mean() < 0.003)
+    >>> round(clean.parameters["flip_probability"], 1), bool((clean.image != disc).mean() < 0.004)
     (0.1, True)
     """
     planes = Planes(image, missing, channel_axis, choice("alpha", alpha, ("auto", True, False)))

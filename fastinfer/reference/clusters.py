@@ -60,6 +60,7 @@ def swendsen_wang(
 def wolff(
     bonds: Any,
     grips: Values,
+    typical: Values,
     clusters: int,
     beta: float,
     spins: Values,

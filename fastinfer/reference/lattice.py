@@ -156,10 +156,10 @@ def sample_uniform(
         spins = cells[1].ravel()[at.cells] & cells[0].ravel()[at.cells]
         sums = cells[1].ravel()[at.neighbours].sum(axis=0)
         table = chances[at.sweep % len(chances)]
-        chance = table[(spins < 0).astype(int), np.minimum(sums + len(at.neighbours), 15)]
+        chance = table[(spins < 0).astype(int), np.minimum(spins * sums + len(at.neighbours), 15)]
         stretches = [slice(start, start + _STRETCH) for start in range(0, len(spins), _STRETCH)]
         flips = np.concatenate(
-            [_draw_by_bytes(chance[part], spins[part] != 0, streams[at.slab]) for part in stretches]
+            [_draw_by_bytes(chance[part], streams[at.slab]) for part in stretches]
         )
         cost = 2 * spins * (coupling * sums + field)
         changes[at.sweep, at.slab] += cost[flips].sum(), -2 * spins[flips].sum()
@@ -167,11 +167,11 @@ def sample_uniform(
         tally.ravel()[at.cells] += cells[1].ravel()[at.cells]
 
 
-def _draw_by_bytes(chance: Values, live: Values, stream: Values) -> Values:
+def _draw_by_bytes(chance: Values, stream: Values) -> Values:
     """Compare a random byte with the chance's first, and on a tie a word with the rest of it."""
     leading = random_values(stream, len(chance), np.uint8) ^ 128
     flips: Values = leading < chance >> 56
-    tied = live & (leading == chance >> 56)
+    tied = leading == chance >> 56
     turns = tied.reshape(-1, _DRAW).cumsum(axis=1).ravel() * tied
     for turn in range(1, turns.max() + 1):
         now = turns == turn

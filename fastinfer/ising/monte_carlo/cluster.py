@@ -9,6 +9,7 @@ from fastinfer._kernels import clusters
 from fastinfer._kernels.control import Control
 from fastinfer.arguments import Array
 from fastinfer.ising.adjacency import Bonds, Rows, link
+from fastinfer.ising.grids import Grid
 from fastinfer.ising.model import SpinModel
 from fastinfer.ising.monte_carlo.walker import Spins, Walker
 from fastinfer.seeding import new_streams
@@ -51,6 +52,14 @@ def grips(couplings: Array, beta: float) -> NDArray[np.int32]:
     return np.asarray(np.copysign(chances, couplings), np.int32)
 
 
+def typical_sites(model: SpinModel) -> NDArray[np.uint8]:
+    """Mark sites whose bonds are all alike but for a shift: the inside of a uniform grid."""
+    typical = np.zeros(model.shape, np.uint8)
+    if isinstance(model, Grid) and isinstance(model.packed_coupling, float):
+        typical[tuple(slice(1, -1) if n > 1 else slice(None) for n in model.shape)] = 1
+    return typical.ravel()
+
+
 class SwendsenWang(Walker):
     """Every sweep breaks the model into clusters and flips each by the heat-bath rule."""
 
@@ -88,10 +97,11 @@ class Wolff(SwendsenWang):
 
     def _prepare(self) -> None:
         self.grips = grips(self.bonds.rows.couplings, self.beta)
+        self.typical = typical_sites(self.model)
         self.clusters, self.joined, self.grown = 1, 0, 0
 
     def _kernel(self, *chain: Any) -> None:
-        self.joined += clusters.wolff(self.bonds, self.grips, self.clusters, *chain)
+        self.joined += clusters.wolff(self.bonds, self.grips, self.typical, self.clusters, *chain)
         self.grown += self.clusters * len(chain[-2])
 
     def warm_up(self, betas: Array, control: Control) -> None:

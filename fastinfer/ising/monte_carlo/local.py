@@ -30,6 +30,10 @@ def working_type(model: SpinModel) -> np.dtype[Any]:
     return np.dtype(np.float32) if small and (eighths == eighths.round()).all() else model.dtype
 
 
+def _total(spins: Spins) -> int:
+    return 2 * int(np.count_nonzero(spins > 0)) - spins.size
+
+
 class _SingleChain(Walker):
     """A chain whose kernel reports changes of the energy and the magnetisation."""
 
@@ -37,7 +41,7 @@ class _SingleChain(Walker):
         super().__init__(model)
         self.gibbs = gibbs
         self.drifts, self.unmeasured = model.dtype == np.float32, 0
-        self.totals = np.array([self._energy(spins), spins.sum()])
+        self.totals = np.array([self._energy(spins), _total(spins)])
 
     def _energy(self, spins: Spins) -> float:
         return self.model.energy_of(spins)
@@ -155,6 +159,12 @@ class UniformChain(LatticeChain):
         self.drifts = False
         self.steady: tuple[float, Words] | None = None
 
+    def _energy(self, spins: Spins) -> float:
+        grid, lattice = spins.reshape(self.model.shape), self.model.lattice
+        agreements = [(grid * lattice.across(grid, step))[lattice.bond_region(step)] for step in lattice.steps]
+        bonds = sum(2 * int(np.count_nonzero(part > 0)) - part.size for part in agreements)
+        return -self.model.coupling_range[0] * bonds - self.model.field_range[0] * _total(spins)
+
     def _kernel(self, band: Band, betas: Any, changes: Array, control: Control) -> None:
         model = (self.field, self.coupling, self.cells, betas)
         lattice.sample_uniform(
@@ -172,7 +182,7 @@ class UniformChain(LatticeChain):
         """Tabulate the chance of a flip, as csrc/lattice/lattice.h describes."""
         sums = np.arange(_SUMS) - self.model.lattice.degree
         sums[-1] = 8
-        cost = 2 * betas[:, None, None] * np.outer([1, -1], self.coupling * sums + self.field)
+        cost = 2 * betas[:, None, None] * np.add.outer([self.field, -self.field], self.coupling * sums)
         if self.gibbs:
             chances = np.exp(-np.logaddexp(0, cost))
         else:

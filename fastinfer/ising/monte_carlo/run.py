@@ -133,13 +133,17 @@ def collect(model: SpinModel, method: str, records: list[Record], doubts: Iterab
     figures = {name: min(r.figures[name] for r in records) for name in records[0].figures}
     figures |= _mixing_figures(energy, magnetization)
     reasons = [*doubts, *_reasons(figures, energy.shape[1])]
-    if model.field_range == (0, 0) and np.mean(mean**2) > 0.01 + 25 * np.mean(mean_se**2):
+    if model.field_range == (0, 0) and _mean_square(mean) > 0.01 + 25 * _mean_square(mean_se):
         reasons.append(
             "site means are 0 in zero field, but these describe one ordered phase, which the "
             "chains never left; a cluster method or tempering would"
         )
     check = Check.of(reasons, **figures)
     return Run(model, method, mean, mean_se, energy, magnetization, spins, check)
+
+
+def _mean_square(values: Array) -> float:
+    return float(np.einsum("i,i", values.ravel(), values.ravel())) / values.size
 
 
 def _mixing_figures(energy: Array, magnetization: Array) -> dict[str, float]:

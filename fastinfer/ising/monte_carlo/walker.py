@@ -1,13 +1,13 @@
 """What every kind of chain offers, and the loop that records it."""
 
 import abc
-import functools
+import math
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastinfer._kernels import lattice
+from fastinfer._kernels import lattice, runner
 from fastinfer._kernels.control import Control
 from fastinfer.arguments import Array
 from fastinfer.ising.lattice import Reals
@@ -15,7 +15,7 @@ from fastinfer.ising.model import SpinModel
 
 Spins: TypeAlias = NDArray[np.int8]
 
-_CALL_SECONDS = 0.02
+_CALL_SECONDS = 0.1  # Between steps of the progress bar; the kernels themselves watch for Ctrl-C.
 _LONGEST_CALL = 4096
 
 
@@ -31,7 +31,7 @@ class Walker(abc.ABC):
         The sum of the spins after each sweep, in the walker's own order of sites.
     """
 
-    chains = 1
+    chains = threads = 1
     seconds: float
     tally: Reals
 
@@ -53,7 +53,7 @@ class Walker(abc.ABC):
     def advance(self, betas: Array, control: Control) -> Array:
         """Sweep at each beta, in calls short enough to stop; return (sweeps, chains, 2)."""
         traces = np.zeros((len(betas), self.chains, 2))
-        length = min(max(int(_CALL_SECONDS / self.seconds), 16), _LONGEST_CALL)
+        length = min(16 * math.ceil(_CALL_SECONDS / self.seconds / 16), _LONGEST_CALL)
         for start in range(0, len(betas), length):
             if control.stopped:
                 break
@@ -82,16 +82,34 @@ class Record:
         for batch in range(batches):
             length = sweeps * (batch + 1) // batches - sweeps * batch // batches
             parts.append(walker.advance(np.full(length, beta), control))
-            lattice.fold(tally, length * walker.chains, total, squares)
+            _fold(tally, length * walker.chains, total, squares, walker.threads)
         self.traces = np.concatenate(parts)
         self.total, self.squares = walker.by_site(total), walker.by_site(squares)
         self.batches, self.spins, self.figures = batches, walker.spins(), walker.figures()
 
 
+def _fold(tally: Reals, draws: int, total: Array, squares: Array, threads: int) -> None:
+    def fold_part(index: int, _: Control) -> None:
+        part = slice(len(tally) * index // threads, len(tally) * (index + 1) // threads)
+        lattice.fold(tally[part], draws, total[part], squares[part])
+
+    runner.run(fold_part, threads, seconds=1e-9 * len(tally), threads=threads)
+
+
 def site_means(records: list[Record]) -> tuple[Array, Array]:
-    """Return the site means over all chains, and their standard errors by batch means."""
+    """Return the site means over all chains, and their standard errors by batch means.
+
+    They take over the first record's arrays.
+    """
     draws = sum(record.traces.shape[0] * record.traces.shape[1] for record in records)
     freedom = sum(record.batches for record in records) - 1
-    means = functools.reduce(np.add, (record.total for record in records)) / draws
-    spread = functools.reduce(np.add, (record.squares for record in records)) / draws - means**2
-    return means, np.sqrt(np.maximum(spread, 0) * (1 / freedom if freedom else np.nan))
+    means, spread = records[0].total, records[0].squares
+    for record in records[1:]:
+        means += record.total
+        spread += record.squares
+    means /= draws
+    spread /= draws
+    spread -= means * means
+    np.abs(spread, out=spread)  # Rounding can take it below 0.
+    spread *= 1 / freedom if freedom else np.nan
+    return means, np.sqrt(spread, out=spread)

@@ -4,7 +4,7 @@ import numpy as np
 
 from fastinfer import ising
 from fastinfer._kernels.control import Control
-from fastinfer.ising.monte_carlo.cluster import cluster_bonds, grips
+from fastinfer.ising.monte_carlo.cluster import cluster_bonds, grips, typical_sites
 from fastinfer.seeding import new_streams
 from tests.kernels.cases.spin_graph import allowed_spins, graphs
 from tests.kernels.harness import case, junk
@@ -20,5 +20,6 @@ def sweeps(kernels, rng):
         arrays = spins, new_streams(rng, 1)[0], np.ones(model.size, np.float32), junk((4, 2))
         kernels.swendsen_wang(bonds, grips(bonds.couplings, 0.9), 0.9, *arrays, Control())
         yield arrays
-        yield kernels.wolff(bonds, grips(bonds.rows.couplings, 0.9), 3, 0.9, *arrays, Control())
+        rows = grips(bonds.rows.couplings, 0.9), typical_sites(model)
+        yield kernels.wolff(bonds, *rows, 3, 0.9, *arrays, Control())
         yield arrays
