@@ -35,14 +35,14 @@ def test_horse(benchmark, rate, library):
 
 
 @pytest.mark.parametrize(
-    "library", ["fastinfer", "68 neighbours", "total variation", "non-local means"]
+    "library", ["fastinfer", "44 neighbours", "total variation", "non-local means"]
 )
 def test_camera(benchmark, library):
     benchmark.group = "camera, Gaussian noise of 25/255"
     peers, truth = pytest.importorskip("skimage.restoration"), photograph("camera") / 255
     solve = {
         "fastinfer": lambda x: fi.denoise(x).image,
-        "68 neighbours": lambda x: fi.denoise(x, neighbors=68).image,
+        "44 neighbours": lambda x: fi.denoise(x, neighbors=44).image,
         "total variation": lambda x: peers.denoise_tv_chambolle(x, weight=0.075),
         "non-local means": lambda x: peers.denoise_nl_means(x, 5, 6, 0.6 * SIGMA, sigma=SIGMA),
     }[library]
@@ -58,3 +58,19 @@ def test_salt_and_pepper_fastinfer(benchmark):
     found = benchmark.pedantic(fi.denoise, (with_salt_and_pepper(truth, 0.2),), rounds=5)
     print(f"salt and pepper: {psnr(found.image, truth):.2f} dB")
     assert psnr(found.image, truth) > 35.5
+
+
+@pytest.mark.parametrize("sigma", [10, 25, 50])
+def test_other_pictures_fastinfer(benchmark, sigma):
+    """None of these pictures had a part in fitting the prior."""
+    chambolle = pytest.importorskip("skimage.restoration").denoise_tv_chambolle
+    gains = []
+    for name in ("moon", "text", "page", "gravel", "clock"):
+        truth = photograph(name)
+        noisy = with_gaussian(truth, sigma)
+        weights = sigma * np.geomspace(0.25, 2.5, 11)
+        tuned = max(psnr(chambolle(noisy, weight), truth) for weight in weights)
+        gains.append(psnr(fi.denoise(noisy).image, truth) - tuned)
+    benchmark.pedantic(fi.denoise, (noisy,))
+    print(f"sigma {sigma}: gains {np.round(gains, 2)}, on average {np.mean(gains):.2f} dB")
+    assert np.mean(gains) > 0

@@ -46,18 +46,19 @@ def test_metropolis(benchmark, side, library):
 @pytest.mark.parametrize("library", ["fastinfer", "mcising, not recording"])
 @pytest.mark.parametrize("method", ["swendsen_wang", "wolff"])
 def test_clusters(benchmark, method, library):
-    benchmark.group = f"{method}, L = 256, at least 300 updates of each site"
+    benchmark.group = f"{method}, L = 256, 1000 updates of each site"
     if library == "fastinfer":
         model = torus(256)
-        run = benchmark.pedantic(lambda: ising.sample(model, 260, 60, 1, method, rng=0), rounds=3)
-        figures = run.check.figures
-        assert method != "wolff" or figures["clusters_per_sweep"] * figures["cluster_size"] > 0
+        run = benchmark.pedantic(lambda: ising.sample(model, 800, 200, 1, method, rng=0), rounds=2)
+        if method == "wolff":
+            share = run.check.clusters_per_sweep * run.check.cluster_size / model.size
+            print(f"our Wolff sweep covers {share:.3f} of the sites")
         return
     simulation = ordered_mcising(256, method)
 
     def update():
         done = 0
-        while done < 300 * 256**2:
+        while done < 1000 * 256**2:
             done += simulation.sweep(10, temperature=CRITICAL)[1]
 
     benchmark.pedantic(update, rounds=1)

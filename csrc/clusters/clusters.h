@@ -51,6 +51,7 @@ typedef struct {
 
 // A sweep grows `clusters` clusters. Returns the number of sites that joined one.
 FI_KERNEL(int64_t, fi_wolff,
-          (const fi_cluster_model *, const fi_wolff_bonds *, int64_t clusters, const fi_cluster_chain *));
+          (const fi_cluster_model *, const fi_wolff_bonds *, int64_t clusters,
+           const fi_cluster_chain *));
 
 #endif

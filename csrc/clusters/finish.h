@@ -3,17 +3,27 @@
 #include "clusters/clusters.h"
 #include "core/real.h"
 
+// The sign bit of each of a vector's worth of bytes, in place for a double.
+FI_INLINE vbits sign_bits(const int8_t *signs) {
+    uint64_t bytes = 0;
+    vbits shifts;
+    memcpy(&bytes, signs, LANES);
+    FI_UNROLL for (int lane = 0; lane < LANES; lane++) shifts[lane] = 56 - 8 * lane;
+    return vsplat_u64(bytes) << shifts & (uint64_t)1 << 63;
+}
+
 // The sum of value times sign. An infinite value is a clamp, which adds nothing to the energy.
 static double signed_sum(const double *values, const int8_t *signs, int64_t count) {
-    double sums[16] = {0}, total = 0;
+    vreal sums[4] = {0};
     int64_t i = 0;
-    for (; i + 16 <= count; i += 16)
-        for (int k = 0; k < 16; k++)
-            sums[k] += values[i + k] * signs[i + k];
+    for (; i + 4 * LANES <= count; i += 4 * LANES)
+        FI_UNROLL for (int k = 0; k < 4; k++) {
+            vbits sign = sign_bits(signs + i + k * LANES);
+            sums[k] += (vreal)((vbits)rload(values + i + k * LANES) ^ sign);
+        }
+    double total = rsum((sums[0] + sums[1]) + (sums[2] + sums[3]));
     for (; i < count; i++)
         total += values[i] * signs[i];
-    for (int k = 0; k < 16; k++)
-        total += sums[k];
     if (isfinite(total))
         return total;
     for (i = 0, total = 0; i < count; i++)

@@ -23,11 +23,8 @@ typedef struct {
     int64_t bonds, spins; // Over flipped spins: spin times the sum of its neighbours, and spin.
 } colour_view;
 
-typedef struct {
-    int64_t count;
-    int64_t cells[STRETCH_CELLS / DRAW_CELLS + 1];
-    uint64_t masks[STRETCH_CELLS / DRAW_CELLS + 1];
-} tie_list;
+// For each draw of a stretch, a bit for each of its cells that tied.
+typedef uint64_t tie_masks[STRETCH_CELLS / DRAW_CELLS];
 
 // Leading bytes less 128, since bytes compare as signed.
 FI_INLINE vi8 leading_bytes(const uint64_t *chances) {
@@ -44,16 +41,15 @@ FI_INLINE int64_t total_less_offsets(vu64 sums, int64_t cells) {
 }
 
 FI_INLINE void flip_by_bytes(int degree, bool symmetric, colour_view *view, vi8 if_up, vi8 if_down,
-                             int64_t begin, int64_t end, tie_list *ties) {
+                             int64_t begin, int64_t end, tie_masks ties) {
     const colour_view v = *view;
     fi_lanes lanes = v.stream->lanes;
     vu64 bonds = {0}, spins = {0};
-    int64_t count = 0;
+    char *tied = (char *)ties;
     for (int64_t start = begin; start < end; start += SUM_CELLS) {
         vu8 bond_bytes = vsplat_u8(128), spin_bytes = bond_bytes;
         FI_UNROLL for (int draw = 0; draw < SUM_CELLS; draw += DRAW_CELLS) {
             vu64 words[FI_LANE_VECTORS];
-            uint64_t tied = 0;
             fi_lanes_next(&lanes, words);
             FI_UNROLL for (int part = 0; part < FI_LANE_VECTORS; part++) {
                 int64_t cell = start + draw + part * LANES8;
@@ -65,47 +61,52 @@ FI_INLINE void flip_by_bytes(int degree, bool symmetric, colour_view *view, vi8 
                 if (!symmetric)
                     chance = byte_by_sign(spin, byte_lookup(if_down, index), chance);
                 vi8 flip = chance > (vi8)words[part], lost = flip & spin;
-                tied |= byte_mask_bits(chance == (vi8)words[part]) << part * LANES8;
+                uint64_t equal = byte_mask_bits(chance == (vi8)words[part]);
+                memcpy(tied, &equal, LANES8 / 8);
+                tied += LANES8 / 8;
                 bond_bytes += (vu8)(flip & aligned);
                 spin_bytes += (vu8)lost;
                 spin -= lost + lost;
                 vstore_i8(v.own + cell, spin);
                 vstore_i8(v.recent + cell, vload_i8(v.recent + cell) + spin);
             }
-            ties->cells[count] = start + draw;
-            ties->masks[count] = tied;
-            count += tied != 0;
         }
         bonds += byte_sums(bond_bytes);
         spins += byte_sums(spin_bytes);
     }
     v.stream->lanes = lanes;
-    ties->count = count;
     view->bonds += total_less_offsets(bonds, end - begin);
     view->spins += total_less_offsets(spins, end - begin);
 }
 
 // Takes the first tie of every draw, then the second, so that no branch depends on their number.
-FI_INLINE void settle_ties(int degree, colour_view *view, tie_list *ties) {
+FI_INLINE void settle_ties(int degree, colour_view *view, int64_t begin, int64_t end,
+                           tie_masks ties) {
     colour_view v = *view;
     uint64_t words[STRETCH_CELLS / DRAW_CELLS];
-    for (int64_t count = ties->count, left; count > 0; count = left) {
+    int64_t firsts[STRETCH_CELLS / DRAW_CELLS], count = 0;
+    for (int64_t first = begin, draw = 0; first < end; first += DRAW_CELLS, draw++) {
+        uint64_t mask = ties[draw];
+        ties[count] = mask;
+        firsts[count] = first;
+        count += mask != 0;
+    }
+    for (int64_t left; count > 0; count = left) {
         fi_lanes_bits(&v.stream->lanes, words, (count + 7) / 8 * 8);
         left = 0;
         for (int64_t i = 0; i < count; i++) {
-            uint64_t mask = ties->masks[i];
-            int64_t first = ties->cells[i], cell = first + __builtin_ctzll(mask);
+            uint64_t mask = ties[i];
+            int64_t first = firsts[i], cell = first + __builtin_ctzll(mask);
             int64_t spin = v.own[cell], sum = 0;
             FI_UNROLL for (int k = 0; k < degree; k++) sum += v.neighbours[k][cell];
-            int64_t aligned = spin * sum;
-            uint64_t chance = v.chances[(spin & FI_SUMS) + aligned + degree - (aligned == 8)];
-            int64_t lost = -(int64_t)(words[i] < chance << 8) & spin;
-            v.own[cell] = spin - 2 * lost;
-            v.recent[cell] -= 2 * lost;
-            v.bonds += lost * sum;
-            v.spins += lost;
-            ties->cells[left] = first;
-            ties->masks[left] = mask &= mask - 1;
+            int64_t aligned = spin * sum, index = aligned + degree - (degree == 8 && aligned == 8);
+            int64_t flip = -(int64_t)(words[i] < v.chances[(spin & FI_SUMS) + index] << 8);
+            v.own[cell] = spin - 2 * (flip & spin);
+            v.recent[cell] -= 2 * (flip & spin);
+            v.bonds += flip & aligned;
+            v.spins += flip & spin;
+            firsts[left] = first;
+            ties[left] = mask &= mask - 1;
             left += mask != 0;
         }
     }
@@ -114,14 +115,14 @@ FI_INLINE void settle_ties(int degree, colour_view *view, tie_list *ties) {
 
 FI_INLINE void sample_cells(int degree, colour_view *view, visit at) {
     vi8 if_up = leading_bytes(view->chances), if_down = leading_bytes(view->chances + FI_SUMS);
-    tie_list ties;
+    tie_masks ties;
     for (int64_t begin = at.begin; begin < at.end; begin += STRETCH_CELLS) {
         int64_t end = begin + STRETCH_CELLS < at.end ? begin + STRETCH_CELLS : at.end;
         if (vany((vi64)(if_up != if_down)))
-            flip_by_bytes(degree, false, view, if_up, if_down, begin, end, &ties);
+            flip_by_bytes(degree, false, view, if_up, if_down, begin, end, ties);
         else
-            flip_by_bytes(degree, true, view, if_up, if_down, begin, end, &ties);
-        settle_ties(degree, view, &ties);
+            flip_by_bytes(degree, true, view, if_up, if_down, begin, end, ties);
+        settle_ties(degree, view, begin, end, ties);
     }
 }
 

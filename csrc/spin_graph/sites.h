@@ -58,9 +58,11 @@ static void gather(const fi_graph *graph, block at, const real *state, real *res
         int64_t degree = starts[1] - starts[0];
         int together = i + 4 <= at.count && rows_are_alike(starts, 4) ? 4 : 1;
         if (together == 4)
-            gather_rows(4, degree, couplings + *starts, neighbours + *starts, state, field + at.first + i, fields + i);
+            gather_rows(4, degree, couplings + *starts, neighbours + *starts, state,
+                        field + at.first + i, fields + i);
         else
-            gather_rows(1, degree, couplings + *starts, neighbours + *starts, state, field + at.first + i, fields + i);
+            gather_rows(1, degree, couplings + *starts, neighbours + *starts, state,
+                        field + at.first + i, fields + i);
         i += together;
     }
 }

@@ -1,24 +1,18 @@
 """Two-level images with flipped pixels: an Ising prior whose parameters come from the image."""
 
+import functools
 import math
 from typing import NamedTuple
 
 import numpy as np
 
 from fastinfer import ising
-from fastinfer.imaging.windows import Pixels, along, window_sums
+from fastinfer.imaging.windows import Pixels, along
 from fastinfer.ising.variational import relax
 
-# Radii of the windows in which flat surroundings are sought, by the number of axes. The long one
-# fits between lines of text.
-_WINDOWS: dict[int, list[tuple[int, ...]]] = {
-    1: [(2,), (10,)],
-    2: [(1, 1), (3, 3), (1, 10)],
-    3: [(1, 1, 1), (2, 2, 2)],
-}
 _FLATTEST_SHARE = 0.25
 _GREATEST_RATE = 0.45
-_ANNEALING_SWEEPS, _MAX_SWEEPS, _TOLERANCE = 8, 60, 0.02
+_ANNEALING_SWEEPS, _MAX_SWEEPS, _TOLERANCE = 6, 60, 0.02
 
 
 class FlipModel(NamedTuple):
@@ -36,7 +30,7 @@ class FlipModel(NamedTuple):
 def fit_flips(spins: Pixels, probability: float | None, coupling: float | None) -> FlipModel:
     """Estimate what is not given, from int8 spins that are 0 where missing."""
     near, far = correlation(spins, 1), correlation(spins, 2)
-    rates = [_rate_in_flat_parts(spins, radii) for radii in _WINDOWS[spins.ndim]]
+    rates = [_rate_in_flat_parts(spins.ravel(), sums) for sums in _window_sums(spins)]
     error = 0.0
     if probability is None:
         probability, error = min(rates, key=sum)
@@ -83,13 +77,36 @@ def correlation(spins: Pixels, lag: int) -> float:
     return float(2 * agree / pairs - 1) if pairs else 0.0
 
 
-def _rate_in_flat_parts(spins: Pixels, radii: tuple[int, ...]) -> tuple[float, float]:
+def _window_sums(spins: Pixels) -> list[Pixels]:
+    """Sum the flat image over a small window, one to fit between lines of text, and a large one.
+
+    Each result lacks the pixels at both ends whose windows do not fit.
+    """
+
+    def pooled(values: Pixels, stride: int, count: int = 3) -> Pixels:
+        length = max(len(values) - (count - 1) * stride, 0)
+        sums: Pixels = values[:length] + values[stride : stride + length]
+        for start in range(2 * stride, count * stride, stride):
+            sums += values[start : start + length]
+        return sums
+
+    strides = [math.prod(spins.shape[axis + 1 :]) for axis in range(spins.ndim)]
+    small = functools.reduce(pooled, strides, spins.ravel())
+    windows = [small, pooled(small, 3, 3 if spins.ndim == 3 else 7)]
+    if spins.ndim == 2:
+        windows.append(pooled(pooled(small, 3), 3 * strides[0]))
+    return windows
+
+
+def _rate_in_flat_parts(spins: Pixels, sums: Pixels) -> tuple[float, float]:
     """Return how often a pixel opposes the most uniform surroundings, and the error of that.
 
     Only the surroundings choose the pixels, so real detail is the one bias, and it is upward.
     """
-    support = (window_sums(spins, radii) - spins) * spins
-    sample = np.abs(support.ravel()[:: spins.size // 4096 | 1])
+    centres = spins[(len(spins) - len(sums)) // 2 :][: len(sums)]
+    support = sums - centres
+    support *= centres
+    sample = np.abs(support[:: len(sums) // 2048 | 1])
     at_least = np.bincount(sample, minlength=2)[:0:-1].cumsum()[::-1]
     level = int(np.count_nonzero(at_least >= _FLATTEST_SHARE * at_least[0]))
     opposed = np.count_nonzero(support <= -level)

@@ -1,5 +1,7 @@
 import functools
+import itertools
 import pickle
+from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 import pytest
@@ -127,6 +129,17 @@ def test_threads_do_not_change_several_chains(method):
     one, two = (ising.sample(torus(12, 2.5), 200, 20, 20, method, rng=0, threads=n) for n in (1, 2))
     np.testing.assert_array_equal(one.energy, two.energy)
     assert len(np.unique(one.energy, axis=0)) == 20
+
+
+@unchecked
+def test_other_processes_give_the_same_run():
+    models = torus(40, 2.5), SMALL["cylinder"][0], SMALL["dense"][0]
+    with ProcessPoolExecutor(2) as pool:
+        for model, (method, chains) in itertools.product(models, [*CASES, ("gibbs", 2)]):
+            run = functools.partial(ising.sample, model, 20, 5, chains, method, rng=0)
+            here, there = run(), run(executor=pool)
+            for name in ("energy", "mean", "mean_se", "spins"):
+                np.testing.assert_array_equal(getattr(there, name), getattr(here, name))
 
 
 @unchecked

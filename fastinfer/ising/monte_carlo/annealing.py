@@ -138,7 +138,7 @@ def _cool(plan: Plan, starts: Spins, betas: Array, progress: bool | None) -> tup
     require_memory("Annealing", _BYTES_PER_DRAW * len(betas) * len(starts))
     walkers = plan.walkers("metropolis", starts)
     sums = plan.run(
-        lambda index, control: walkers[index].advance(betas, control)[..., 0].sum(axis=0),
+        lambda walker, control: walker.advance(betas, control)[..., 0].sum(axis=0),
         walkers,
         len(betas),
         progress,

@@ -87,7 +87,7 @@ class GraphChain(_SingleChain):
 class LatticeChain(_SingleChain):
     """One chain on a grid, with any fields and couplings. Each slab has a random stream."""
 
-    slab_cells, sweeps_per_pass = 4096, 8
+    slab_cells, sweeps_per_pass, spin_plane = 4096, 8, 0
     model: Grid
 
     def __init__(
@@ -106,12 +106,12 @@ class LatticeChain(_SingleChain):
         return lattice.measure(self.geometry, *arrays)[0]
 
     def _allocate(self, spins: Spins) -> None:
-        self.state: NDArray[Any] = self._packed(spins)
-        self.tally = np.zeros_like(self.state[0])
-        self.seconds = 2e-10 * self.state.nbytes
+        self.cells: NDArray[Any] = self._packed(spins)
+        self.tally = np.zeros_like(self.cells[0])
+        self.seconds = 2e-10 * self.cells.nbytes
 
     def _kernel(self, band: Band, betas: Any, changes: Array, control: Control) -> None:
-        arrays = (self.model.packed_field, self.model.packed_coupling, self.state, betas)
+        arrays = (self.model.packed_field, self.model.packed_coupling, self.cells, betas)
         lattice.sample(
             self.geometry, band, *arrays, self.gibbs, self.streams, self.tally, changes, control
         )
@@ -120,7 +120,7 @@ class LatticeChain(_SingleChain):
         return betas
 
     def _changes(self, betas: Array, control: Control) -> Array:
-        size = 3 * self.state.nbytes
+        size = 3 * self.cells[0].nbytes
         bands = Bands(self.geometry, self.seconds, size, self.sweeps_per_pass, self.threads)
         changes, schedule = np.zeros((len(betas), bands.slabs, 2)), self._schedule(betas)
         bands.sweep(
@@ -129,18 +129,17 @@ class LatticeChain(_SingleChain):
         return np.asarray(changes.sum(axis=1))
 
     def spins(self) -> Spins:
-        return (
-            self.model.lattice.unpack(self.state.astype(np.float32)).astype(np.int8).reshape(1, -1)
-        )
+        packed = self.cells[self.spin_plane, None].astype(np.float32)
+        return self.model.lattice.unpack(packed).astype(np.int8).reshape(1, -1)
 
     def by_site(self, values: Array) -> Array:
-        return np.asarray(self.model.lattice.unpack(values.reshape(self.state.shape)).ravel())
+        return np.asarray(self.model.lattice.unpack(values.reshape(1, *self.tally.shape)).ravel())
 
 
 class UniformChain(LatticeChain):
     """One chain on a grid with a single field and coupling, a byte to each spin."""
 
-    slab_cells, sweeps_per_pass = 8192, 16
+    slab_cells, sweeps_per_pass, spin_plane = 16384, 16, 1
 
     @staticmethod
     def suits(model: Grid) -> bool:
@@ -150,18 +149,19 @@ class UniformChain(LatticeChain):
     def _allocate(self, spins: Spins) -> None:
         packed = self.model.lattice.pack(spins.astype(np.float32), 0.0)
         self.cells = aligned_empty((3, *packed.shape[1:]), np.int8)
-        self.state = self.cells[1:2]
-        self.state[:] = packed
-        self.cells[0], self.cells[2] = -np.abs(self.state[0]), 0
+        self.cells[1], self.cells[2] = packed[0], 0
+        self.cells[0] = -np.abs(self.cells[1])
         self.tally = packed[0]
-        self.seconds = 1.2e-10 * self.state.size
+        self.seconds = 1.5e-10 * self.tally.size
         self.field, self.coupling = self.model.field_range[0], self.model.coupling_range[0]
         self.drifts = False
         self.steady: tuple[float, Words] | None = None
 
     def _energy(self, spins: Spins) -> float:
         grid, lattice = spins.reshape(self.model.shape), self.model.lattice
-        agreements = [(grid * lattice.across(grid, step))[lattice.bond_region(step)] for step in lattice.steps]
+        agreements = [
+            (grid * lattice.across(grid, step))[lattice.bond_region(step)] for step in lattice.steps
+        ]
         bonds = sum(2 * int(np.count_nonzero(part > 0)) - part.size for part in agreements)
         return -self.model.coupling_range[0] * bonds - self.model.field_range[0] * _total(spins)
 
@@ -182,7 +182,9 @@ class UniformChain(LatticeChain):
         """Tabulate the chance of a flip, as csrc/lattice/lattice.h describes."""
         sums = np.arange(_SUMS) - self.model.lattice.degree
         sums[-1] = 8
-        cost = 2 * betas[:, None, None] * np.add.outer([self.field, -self.field], self.coupling * sums)
+        cost = (
+            2 * betas[:, None, None] * np.add.outer([self.field, -self.field], self.coupling * sums)
+        )
         if self.gibbs:
             chances = np.exp(-np.logaddexp(0, cost))
         else:

@@ -3,11 +3,11 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import numpy as np
 
-from fastinfer._kernels import runner
+from fastinfer._kernels import remote, runner
 from fastinfer._kernels.control import Control
 from fastinfer.arguments import require_memory
 from fastinfer.ising.adjacency import Adjacency
@@ -17,6 +17,9 @@ from fastinfer.ising.monte_carlo.cluster import SwendsenWang, Wolff, cluster_bon
 from fastinfer.ising.monte_carlo.local import GraphChain, LatticeChain, UniformChain, working_type
 from fastinfer.ising.monte_carlo.replicas import LANES, Replicas, Tempering
 from fastinfer.ising.monte_carlo.walker import Record, Spins, Walker, site_means
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
 
 Result = TypeVar("Result")
 
@@ -36,6 +39,10 @@ class Choice(NamedTuple):
 
     method: str
     doubts: tuple[str, ...] = ()
+
+
+def _alone(task: Callable[[Walker, Control], Result], walker: Walker) -> Result:
+    return task(walker, Control())
 
 
 class Plan:
@@ -112,15 +119,24 @@ class Plan:
 
     def run(
         self,
-        task: Callable[[int, Control], Result],
+        task: Callable[[Walker, Control], Result],
         walkers: list[Walker],
         sweeps: int,
         progress: bool | None,
+        executor: "Executor | None" = None,
     ) -> list[Result]:
         """Run a task of this many sweeps for each walker."""
         seconds = sweeps * sum(walker.seconds for walker in walkers)
         bar = runner.Progress("sampling", sweeps * sum(w.chains for w in walkers), progress)
-        return runner.run(task, len(walkers), seconds=seconds, threads=self.threads, progress=bar)
+        if executor is not None:
+            return remote.results(executor, functools.partial(_alone, task), walkers, bar)
+        return runner.run(
+            lambda index, control: task(walkers[index], control),
+            len(walkers),
+            seconds=seconds,
+            threads=self.threads,
+            progress=bar,
+        )
 
     def choose(self) -> Choice:
         """Take the cheapest method whose chains forget opposite starts."""
@@ -145,9 +161,9 @@ class Plan:
         """Estimate the sweeps per independent draw of a site, up to the length of a batch."""
         walkers = self.walkers(method, self.clamped(np.stack([self.ordered, -self.ordered])))
 
-        def task(index: int, control: Control) -> Record:
-            walkers[index].advance(np.full(_PILOT_WARMUP, 1 / self.model.temperature), control)
-            return Record(walkers[index], _PILOT_SWEEPS, _PILOT_BATCHES, control)
+        def task(walker: Walker, control: Control) -> Record:
+            walker.advance(np.full(_PILOT_WARMUP, 1 / self.model.temperature), control)
+            return Record(walker, _PILOT_SWEEPS, _PILOT_BATCHES, control)
 
         means, errors = site_means(self.run(task, walkers, _PILOT_WARMUP + _PILOT_SWEEPS, False))
         return float(2 * _PILOT_SWEEPS * np.sum(errors**2) / max(np.sum(1 - means**2), 1e-12))

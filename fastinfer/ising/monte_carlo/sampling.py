@@ -1,19 +1,23 @@
 """`ising.sample`."""
 
+import functools
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fastinfer._kernels import runner
 from fastinfer._kernels.control import Control
-from fastinfer.arguments import choice, require_memory, whole_number
+from fastinfer.arguments import Array, choice, require_memory, whole_number
 from fastinfer.errors import ShapeError
 from fastinfer.ising.model import SpinModel, checked_model
 from fastinfer.ising.monte_carlo.plan import METHODS, Plan
 from fastinfer.ising.monte_carlo.run import Run, collect
-from fastinfer.ising.monte_carlo.walker import Record, Spins
+from fastinfer.ising.monte_carlo.walker import Record, Spins, Walker
 from fastinfer.seeding import Seed, as_generator
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
 
 _BATCHES = 10
 _LONGEST_BATCH = 2**19  # A float32 tally of 16 chains stays exact.
@@ -31,6 +35,7 @@ def sample(
     rng: Seed = None,
     threads: int | None = None,
     progress: bool | None = None,
+    executor: "Executor | None" = None,
 ) -> Run:
     """Draw from an Ising model by Markov chain Monte Carlo.
 
@@ -45,6 +50,8 @@ def sample(
         trial. "annealing" is Metropolis after cooling a random state throughout warm-up.
     init : array_like or Run, optional
         Spins of ±1 to start from, for all chains or for each.
+    executor : concurrent.futures.Executor, optional
+        Runs the chains in other processes or on other machines, with the same result.
     rng, threads, progress
 
     Examples
@@ -70,15 +77,16 @@ def sample(
         betas[:cooling] = model.cooling_betas(cooling)
     walkers = plan.walkers(method, plan.random_spins(chains) if starts is None else starts)
     batches = min(max(_BATCHES, math.ceil(sweeps / _LONGEST_BATCH)), sweeps)
-
-    def task(index: int, control: Control) -> Record:
-        walkers[index].warm_up(betas, control)
-        return Record(walkers[index], sweeps, batches, control)
-
-    records = plan.run(task, walkers, warmup + sweeps, progress)
+    task = functools.partial(_record, betas=betas, sweeps=sweeps, batches=batches)
+    records = plan.run(task, walkers, warmup + sweeps, progress, executor)
     run = collect(model, method, records, doubts)
     run.check.warn("Sampling")
     return run
+
+
+def _record(walker: Walker, control: Control, betas: Array, sweeps: int, batches: int) -> Record:
+    walker.warm_up(betas, control)
+    return Record(walker, sweeps, batches, control)
 
 
 def _checked_starts(model: SpinModel, init: Any, chains: int) -> Spins:

@@ -76,7 +76,7 @@ class Record:
 
     def __init__(self, walker: Walker, sweeps: int, batches: int, control: Control):
         beta, tally = 1 / walker.model.temperature, walker.tally.reshape(-1)
-        total, squares = np.zeros(len(tally)), np.zeros(len(tally))
+        total, squares = np.zeros((2, len(tally)))
         parts = []
         tally.fill(0)
         for batch in range(batches):
