@@ -13,7 +13,7 @@ from fastinfer._kernels import runner
 from fastinfer._kernels.control import Control
 from fastinfer.ising.lattice import Geometry
 
-_CACHED_BYTES = 1 << 20
+_CACHED_BYTES = 1 << 21
 _WORTH_A_THREAD_SECONDS = 5e-4
 
 
