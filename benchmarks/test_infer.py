@@ -9,9 +9,9 @@ import time
 
 import numpy as np
 import pytest
-from benchmarks.test_mcmc import prepared
 
 import fastinfer as fi
+from benchmarks.test_mcmc import prepared
 from fastinfer.diagnostics import diagnose
 from tests import reference_posteriors as rp
 
@@ -28,8 +28,11 @@ def timed(run, seconds=0.3):
     return found
 
 
-def sampler_seconds(shared_data, name, sampler):
-    run, draws = prepared(shared_data, name, sampler)
+def read_moments(post):
+    return [(post.mean(name), post.sd(name)) for name in post.model.unknown_names]
+
+
+def sampler_seconds(run, draws):
     scaled = []
     for seconds, result in timed(run):
         values = draws(result)
@@ -43,8 +46,7 @@ def infer_seconds(shared_data, name):
     model = rp.model(shared_data, name)
 
     def run(seed):
-        post = fi.infer(model, rng=seed, threads=1)
-        return [(post.mean(each), post.sd(each)) for each in model.unknown_names]
+        return read_moments(fi.infer(model, rng=seed, threads=1))
 
     run(0)
     return statistics.median(seconds for seconds, _ in timed(run))
@@ -58,13 +60,18 @@ def report(capsys, name, ours, rival, theirs):
 
 @pytest.mark.parametrize("name", rp.NAMES)
 def test_against_own_nuts(capsys, shared_data, name):
-    report(
-        capsys,
-        name,
-        infer_seconds(shared_data, name),
-        "fi.sample",
-        sampler_seconds(shared_data, name, "fastinfer"),
-    )
+    """Once as users call it, with its check, and once with sampling alone."""
+    model, ours = rp.model(shared_data, name), infer_seconds(shared_data, name)
+    bare, draws = prepared(shared_data, name, "fastinfer")
+
+    def checked(seed):
+        post = fi.sample(model, rng=seed, threads=1, warn=False)
+        read_moments(post)
+        return post
+
+    checked(0)
+    report(capsys, name, ours, "fi.sample", sampler_seconds(checked, draws))
+    report(capsys, name, ours, "unchecked", sampler_seconds(bare, draws))
 
 
 @pytest.mark.parametrize("peer", PEERS)
@@ -77,5 +84,5 @@ def test_against_peers(capsys, shared_data, name, peer):
         name,
         infer_seconds(shared_data, name),
         peer,
-        sampler_seconds(shared_data, name, peer),
+        sampler_seconds(*prepared(shared_data, name, peer)),
     )

@@ -22,49 +22,83 @@ from fastinfer.model import Model
 
 _CHAINS = 4
 _MOST_CHAINS = 8
-_FIRST_DRAWS = 1000
+_WARMUP, _FIRST_DRAWS, _BATCH = 500, 1000, 50
 _TIGHTER = (0.95, 0.99)
-_MOST_GROWTH = 8
+_MOST_GROWTH = 4
+_LONG_DRAWS = 8000
 _HOPELESS_R_HAT = 1.3
 _NEGLIGIBLE_LOG_MASS = 9.0
 # Squared deviations with this Pareto shape have no usable mean, so the sd cannot be trusted.
 _HEAVIEST_SHAPE = 0.7
+_BENIGN_SHAPE = 0.55
 _SUSPECT_KURTOSIS = 12.0
 
 
-def by_chains(model: Model, land: Landscape | None, aim: Aim) -> ChainPosterior:
+def by_chains(
+    model: Model, land: Landscape | None, aim: Aim, *, persist: bool = True
+) -> ChainPosterior:
     """Return the first run that passes, or else the last one, with its reasons."""
     began, options = time.monotonic(), {"warn": False, **aim.workers}
-    starts = _starts(model, land)
-    chains = len(starts) if starts else _CHAINS
-    first = max(min(_FIRST_DRAWS, aim.max_draws // chains), 4)
-    run = sample(model, first, chains=chains, init=starts, rng=aim.rng, **options)
-    spent = made = chains * first
+    run = _first_run(model, _starts(model, land), aim)
+    chains = len(run.points)
+    spent = made = chains * run.points.shape[1]
+    earlier_error = math.inf
     while True:
         verdict, seconds_each = run.check, (time.monotonic() - began) / made
         growth = _judge(run, aim)
-        if run.check.passed:
-            return run
-        room = int(min(aim.max_draws - spent, (aim.deadline - time.monotonic()) / seconds_each))
         length, target = run.points.shape[1], _tighter_target(run, verdict)
-        more = length if target else max(math.ceil(length * (growth - 1)), length // 4)
-        more = min(more, room // chains)
-        if more < max(length // 4, 1):
-            return _given_up(
-                run, f"the budget ended after {spent:,} draws; raise max_draws or max_seconds"
-            )
-        if not target and _is_hopeless(run, verdict):
+        if run.check.passed or not persist or (not target and _is_hopeless(run, verdict)):
             return run
+        afresh = target is not None or _has_freak(run.check, earlier_error)
+        earlier_error = math.inf if afresh else run.check.figures["sd_mcse"]
+        room = int(min(aim.max_draws - spent, (aim.deadline - time.monotonic()) / seconds_each))
+        more = length if afresh else max(math.ceil(length * (growth - 1)), length // 4)
+        if (more := min(more, room // chains)) < max(length // 4, 1):
+            ended = f"the budget ended after {spent:,} draws; raise max_draws or max_seconds"
+            return _given_up(run, ended)
         began, made = time.monotonic(), chains * more
         try:
             run = (
                 run.rerun(more, target_accept=target, **options)
-                if target
+                if afresh
                 else run.extend(more, **options)
             )
         except LimitError:
             return _given_up(run, "more draws would not fit in memory")
         spent += made
+
+
+def _first_run(model: Model, starts: list[dict[str, Any]] | None, aim: Aim) -> ChainPosterior:
+    """Size the run by batch means before checking it, since a check costs a third of a run."""
+    chains = len(starts) if starts else _CHAINS
+    length = max(min(_FIRST_DRAWS, aim.max_draws // chains), 4)
+    warmup = _WARMUP if model.compile().has_gradient else 2 * _WARMUP
+    run = sample(
+        model, length, warmup, chains, init=starts, rng=aim.rng, check=False, **aim.workers
+    )
+    if length < _FIRST_DRAWS or np.sum(run.sample_stats.get("diverging", 0)) > 1:
+        return run.checked(aim.threads)
+    with np.errstate(all="ignore"):
+        deviations = run.points - run.points.mean(axis=(0, 1))
+        batches = deviations.reshape(-1, _BATCH, deviations.shape[2])
+        squares = np.einsum("bdi,bdi->bi", batches, batches) / _BATCH
+        variance = squares.mean(axis=0)
+        scatter = np.append(
+            batches.mean(axis=1).var(axis=0) / variance, (squares / variance).var(axis=0) / 4
+        )
+    growth = float(np.nan_to_num(scatter).max()) / len(batches) * aim.effective_size
+    if growth <= 1 or 2 * length * chains > aim.max_draws:
+        return run.checked(aim.threads)
+    wanted = min(int(length * min(1.25 * growth, _MOST_GROWTH)), aim.max_draws // chains)
+    return run.extend(wanted - length, warn=False, **aim.workers)
+
+
+def _has_freak(check: Check, earlier_error: float) -> bool:
+    """Whether one far excursion, in a tail that is not too heavy, made a longer run worse.
+
+    Diluting it could take a hundred times the draws of a fresh run.
+    """
+    return bool(check.sd_mcse > 1.5 * earlier_error and check.tail_shape < _BENIGN_SHAPE)
 
 
 def _starts(model: Model, land: Landscape | None) -> list[dict[str, Any]] | None:
@@ -93,7 +127,7 @@ def _tighter_target(run: ChainPosterior, verdict: Check) -> float | None:
 
 def _is_hopeless(run: ChainPosterior, verdict: Check) -> bool:
     """Whether what is wrong is something that more draws do not mend."""
-    figures, is_long = verdict.figures, run.points.shape[1] >= _MOST_GROWTH * _FIRST_DRAWS
+    figures, is_long = verdict.figures, run.points.shape[1] >= _LONG_DRAWS
     is_stuck = not figures.get("r_hat", math.inf) < _HOPELESS_R_HAT
     is_slow = figures.get("e_bfmi", 1) < 0.8 * LEAST_E_BFMI
     return is_slow or (is_long and (is_stuck or _diverges(run, verdict)))
@@ -117,7 +151,12 @@ def _judge(run: ChainPosterior, aim: Aim) -> float:
     squares = np.square(np.subtract(flat, means, out=flat), out=flat)
     sd = np.sqrt(squares.mean(axis=0))
     precision = Precision(*np.where(sd <= 1e-13 * abs(means), 0, errors / sd))
-    others = [*run.check.reasons, *_heavy_tails(model, squares, sd)]
+    others, (shape, heaviest) = list(run.check.reasons), _heaviest_tail(squares, sd)
+    if shape > _HEAVIEST_SHAPE:
+        others.append(
+            f"the tails of {element_label(model, heaviest)} are too heavy for its sd to be found "
+            f"(Pareto shape {shape:.2f}); rely on its quantiles"
+        )
     reasons = [*others, *precision.shortfall(model, aim.accuracy)]
     excess = precision.error / aim.accuracy
     if aim.evidence:
@@ -125,7 +164,7 @@ def _judge(run: ChainPosterior, aim: Aim) -> float:
         run.log_evidence_error, excess = error, max(excess, error / (2 * aim.accuracy))
         if not error <= 2 * aim.accuracy:
             reasons.append(f"the log evidence is known only to {error:.2g}")
-    run.check = Check.of(reasons, **run.check.figures, **precision.figures)
+    run.check = Check.of(reasons, **run.check.figures, **precision.figures, tail_shape=shape)
     return min(max(1.2 * min(excess, _MOST_GROWTH) ** 2, 2 if others else 1), _MOST_GROWTH)
 
 
@@ -137,15 +176,9 @@ def _monte_carlo_errors(run: ChainPosterior, values: Array, threads: int | None)
     return np.hstack([[each.mcse_mean, each.mcse_sd] for each in found])
 
 
-def _heavy_tails(model: Model, squares: Array, sd: Array) -> list[str]:
-    """A Monte Carlo error of an sd means nothing where its fourth moment is far from settled."""
+def _heaviest_tail(squares: Array, sd: Array) -> tuple[float, int]:
+    """Return the largest Pareto shape of the squared deviations, and its element."""
     kurtosis = np.einsum("ij,ij->j", squares, squares) / len(squares) / sd**4
-    for position in np.flatnonzero(kurtosis > _SUSPECT_KURTOSIS):
-        column = squares[:, position]
-        if _HEAVIEST_SHAPE < (shape := smooth(np.log(column))[1]) < math.inf:
-            label = element_label(model, int(position))
-            return [
-                f"the tails of {label} are too heavy for its sd to be found (Pareto shape "
-                f"{shape:.2f}); rely on its quantiles"
-            ]
-    return []
+    suspects = np.flatnonzero(kurtosis > _SUSPECT_KURTOSIS).tolist()
+    shapes = ((smooth(np.log(squares[:, at]))[1], at) for at in suspects)
+    return max((each for each in shapes if math.isfinite(each[0])), default=(0.0, 0))

@@ -139,13 +139,13 @@ class _Attempts:
     def by_chains(self, aim: Aim) -> Posterior:
         from fastinfer.inference.automatic.chains import by_chains
 
-        if self.land and self.land.reasons:  # No length of run could pass, so make only one.
-            aim = replace(aim, deadline=0)
-        posterior = by_chains(self.model, self.land, aim)
-        if self.land and self.land.reasons:
-            check = posterior.check
-            own = [reason for reason in check.reasons if "budget" not in reason]
-            posterior.check = Check.of([*self.land.reasons, *own], **check.figures)
+        land = self.land
+        # Under proper priors, a density that does not fall away is a funnel, which NUTS may pass.
+        if not (land and land.reasons) or (land.improper and not self.model.unnormalized_priors):
+            return by_chains(self.model, land, aim)
+        posterior = by_chains(self.model, land, aim, persist=False)
+        check = posterior.check
+        posterior.check = Check.of([*land.reasons, *check.reasons], **check.figures)
         return posterior
 
     def tried(self, method: str, attempt: Callable[[], Posterior]) -> Posterior | None:

@@ -27,6 +27,7 @@ _QUADRATURE_SECONDS = 1.0
 # Below this share of effective draws, NUTS is both quicker and safer.
 _LEAST_EFFICIENCY = 0.1
 _GOOD_EFFICIENCY, _GOOD_K_HAT = 0.6, 0.55
+_K_HAT_LIMIT = 0.7
 _FIRST_DRAWS = 2000
 _MOST_EXTENSIONS = 4
 
@@ -90,22 +91,22 @@ def by_nesting(model: Model, aim: Aim) -> Posterior:
     """Integrate the latents out by Laplace's method, and correct that with weights."""
     from fastinfer.inference.latent import nested_laplace
 
-    draws = min(math.ceil(2 * aim.effective_size), aim.max_draws)
+    draws = min(max(math.ceil(2 * aim.effective_size), _FIRST_DRAWS), aim.max_draws)
     for _ in range(2):
-        posterior = nested_laplace(model, draws=max(draws, _FIRST_DRAWS), rng=aim.rng)
+        posterior = nested_laplace(model, draws=draws, rng=aim.rng)
         check = posterior.check
         error = STANDARD_ERRORS * max(check.mean_error, check.sd_error)
-        draws = int(1.3 * draws * min(error / aim.accuracy, 1e3) ** 2)
+        if check.passed and not error <= aim.accuracy:
+            reason = f"its moments are known only to {error:.2g} sd"
+            posterior.check = Check.of([reason], **check.figures)
+        draws = int(draws * max(1.3 * min(error / aim.accuracy, 1e3) ** 2, 1))
+        may_pass_again = check.passed or _K_HAT_LIMIT <= check.k_hat < 1
         if (
-            not check.passed
-            or error <= aim.accuracy
+            posterior.check
+            or not may_pass_again
             or draws > min(10 * aim.effective_size, aim.max_draws)
         ):
             break
-    if check.passed and not error <= aim.accuracy:
-        posterior.check = Check.of(
-            [f"its moments are known only to {error:.2g} sd"], **check.figures
-        )
     return posterior
 
 
