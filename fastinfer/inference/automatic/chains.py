@@ -78,19 +78,35 @@ def _first_run(model: Model, starts: list[dict[str, Any]] | None, aim: Aim) -> C
     )
     if length < _FIRST_DRAWS or np.sum(run.sample_stats.get("diverging", 0)) > 1:
         return run.checked(aim.threads)
-    with np.errstate(all="ignore"):
-        deviations = run.points - run.points.mean(axis=(0, 1))
-        batches = deviations.reshape(-1, _BATCH, deviations.shape[2])
-        squares = np.einsum("bdi,bdi->bi", batches, batches) / _BATCH
-        variance = squares.mean(axis=0)
-        scatter = np.append(
-            batches.mean(axis=1).var(axis=0) / variance, (squares / variance).var(axis=0) / 4
-        )
-    growth = float(np.nan_to_num(scatter).max()) / len(batches) * aim.effective_size
-    if growth <= 1 or 2 * length * chains > aim.max_draws:
+    excess = _by_batch_means(_checked_values(run)).error / aim.accuracy
+    wanted = min(int(length * _growth(excess)), aim.max_draws // chains)
+    if not 1 < excess < math.inf or wanted <= length:
         return run.checked(aim.threads)
-    wanted = min(int(length * min(1.25 * growth, _MOST_GROWTH)), aim.max_draws // chains)
     return run.extend(wanted - length, warn=False, **aim.workers)
+
+
+def _checked_values(run: ChainPosterior) -> Array:
+    """Return the draws of the elements that the aim covers, as (chain, draw, element)."""
+    parts = [
+        run.draws(name).reshape(*run.points.shape[:2], -1) for name in checked_names(run.model)
+    ]
+    return np.concatenate(parts, axis=2)
+
+
+@np.errstate(all="ignore")
+def _by_batch_means(values: Array) -> Precision:
+    values -= values.mean(axis=(0, 1))
+    batches = values.reshape(-1, _BATCH, values.shape[2])
+    squares = np.einsum("bdi,bdi->bi", batches, batches) / _BATCH
+    variance = squares.mean(axis=0)
+    scatter = [batches.mean(axis=1).var(axis=0) / variance, (squares / variance).var(axis=0) / 4]
+    return Precision(*np.sqrt(np.nan_to_num(scatter) / len(batches)))
+
+
+def _growth(excess: float) -> float:
+    """Errors fall as the root of the draws, but a large one is often luck that fades sooner."""
+    excess = min(excess, _MOST_GROWTH)
+    return min(1.2 * excess * min(excess, 1.3), _MOST_GROWTH)
 
 
 def _has_freak(check: Check, earlier_error: float) -> bool:
@@ -141,12 +157,9 @@ def _given_up(run: ChainPosterior, reason: str) -> ChainPosterior:
 @np.errstate(all="ignore")
 def _judge(run: ChainPosterior, aim: Aim) -> float:
     """Add the aim's demands to the run's own check; return by how much the run should grow."""
-    model, leading = run.model, run.points.shape[:2]
-    values = np.concatenate(
-        [run.draws(n).reshape(*leading, -1) for n in checked_names(model)], axis=2
-    )
+    model, values = run.model, _checked_values(run)
     errors = _monte_carlo_errors(run, values, aim.threads)
-    flat = values.reshape(math.prod(leading), -1)
+    flat = values.reshape(-1, values.shape[2])
     means = flat.mean(axis=0)
     squares = np.square(np.subtract(flat, means, out=flat), out=flat)
     sd = np.sqrt(squares.mean(axis=0))
@@ -165,7 +178,7 @@ def _judge(run: ChainPosterior, aim: Aim) -> float:
         if not error <= 2 * aim.accuracy:
             reasons.append(f"the log evidence is known only to {error:.2g}")
     run.check = Check.of(reasons, **run.check.figures, **precision.figures, tail_shape=shape)
-    return min(max(1.2 * min(excess, _MOST_GROWTH) ** 2, 2 if others else 1), _MOST_GROWTH)
+    return max(_growth(excess), 2 if others else 1)
 
 
 def _monte_carlo_errors(run: ChainPosterior, values: Array, threads: int | None) -> Array:
