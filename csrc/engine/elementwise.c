@@ -132,6 +132,8 @@ FI_INLINE vf64 polygamma(vf64 order, vf64 x) {
     SCALAR(1, floor, floor(a))                                                                     \
     SCALAR(1, ceil, ceil(a))                                                                       \
     SCALAR(1, rint, rint(a))                                                                       \
+    SCALAR(2, fmod, fmod(a, b))                                                                    \
+    SCALAR(2, hypot, hypot(a, b))                                                                  \
     SCALAR(1, sin, sin(a))                                                                         \
     SCALAR(1, cos, cos(a))                                                                         \
     SCALAR(1, tan, tan(a))                                                                         \

@@ -126,7 +126,45 @@ HANDLER(cumsum) {
     return step + 1;
 }
 
+// A total order on positions: by value with NaN last, and then by position.
+FI_INLINE bool comes_before(const double *values, double first, double second) {
+    const double a = values[(ptrdiff_t)first], b = values[(ptrdiff_t)second];
+    return a < b || (!(b < a) && ((a != a) == (b != b) ? first < second : b != b));
+}
+
+static void sift_down(double *heap, const double *values, ptrdiff_t root, ptrdiff_t count) {
+    const double moving = heap[root];
+    for (ptrdiff_t child; (child = 2 * root + 1) < count; root = child) {
+        child += child + 1 < count && comes_before(values, heap[child], heap[child + 1]);
+        if (!comes_before(values, moving, heap[child]))
+            break;
+        heap[root] = heap[child];
+    }
+    heap[root] = moving;
+}
+
+// Sizes: (lines, length). A heap sort, which needs no room beyond its result.
+HANDLER(argsort) {
+    const ptrdiff_t length = step->sizes[1];
+    for (ptrdiff_t line = 0; line < step->sizes[0] * rows; line++) {
+        double *order = OPERAND(0) + line * length;
+        const double *values = OPERAND(1) + line * length;
+        for (ptrdiff_t i = 0; i < length; i++)
+            order[i] = (double)i;
+        for (ptrdiff_t i = length / 2; i-- > 0;)
+            sift_down(order, values, i, length);
+        for (ptrdiff_t end = length - 1; end > 0; end--) {
+            const double largest = order[0];
+            order[0] = order[end];
+            order[end] = largest;
+            sift_down(order, values, 0, end);
+        }
+    }
+    return step + 1;
+}
+
 ALWAYS(cumsum)
+ALWAYS(argsort)
 
 const fi_opcode FI_TARGETED(fi_reduction_opcodes)[] = {
     {"sum", 4, {"a02", "r012"}, choose_sum},
@@ -134,5 +172,6 @@ const fi_opcode FI_TARGETED(fi_reduction_opcodes)[] = {
     {"max", 4, {"a02", "r012"}, choose_max},
     {"sum_log1p", 4, {"a02", "r012"}, choose_sum_log1p},
     {"cumsum", 4, {"r012", "r012"}, choose_cumsum},
+    {"argsort", 2, {"r01", "r01"}, choose_argsort},
     {0},
 };

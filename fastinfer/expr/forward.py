@@ -5,16 +5,19 @@ matrix, a gather, a column of ones or the identity, and J is the tangent of the 
 it. Elementwise work then touches only the weights, and a sum over rows gives X'WX.
 """
 
+import functools
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from fastinfer.arguments import require_memory
 from fastinfer.errors import ShapeError
+from fastinfer.expr.guards import find_guards, finite_part
 from fastinfer.expr.node import Expr, as_expr, constant, variable
 from fastinfer.expr.ops import elementwise as ew
 from fastinfer.expr.ops.gathers import SEGMENT_SUM, TAKE, segment_sum, take
 from fastinfer.expr.ops.products import CONTRACT, PRODUCT, contract, product, swap_last
+from fastinfer.expr.ops.reductions import ARGSORT
 from fastinfer.expr.ops.shapes import (
     BROADCAST,
     PLACE,
@@ -22,6 +25,7 @@ from fastinfer.expr.ops.shapes import (
     add_all,
     broadcast,
     place,
+    reduce,
     reshape,
     sum_all,
     zeros,
@@ -32,6 +36,7 @@ from fastinfer.expr.simplification import simplify
 from fastinfer.expr.vectorization import vectorize
 
 _FEWEST_ROWS = 16  # Below this, the extra instructions of separate terms cost more than they save.
+_MOST_TERMS = 24  # A Hessian has a sum for each pair of them.
 
 
 class _Design:
@@ -41,6 +46,7 @@ class _Design:
         self, kind: Literal["matrix", "gather", "ones", "identity"], values: Expr, tangent: Expr
     ):
         self.kind, self.values, self.tangent = kind, values, tangent
+        self.tainted = False  # Whether a row of it, or its weight, may be a hidden NaN.
 
 
 class _Rows(NamedTuple):
@@ -62,7 +68,7 @@ def jacobian(output: Expr, x: Expr, seed: Expr | None = None) -> Expr:
         require_memory(f"A Jacobian in {x.size:,} unknowns", 8.0 * x.size * (x.size + output.size))
     elif (seed := as_expr(seed)).shape[:-1] != x.shape or not seed.ndim:
         raise ShapeError(f"seed must have shape {x.shape} + (columns,), not {seed.shape}.")
-    return _Forward(x, seed).of(output)
+    return _Forward(output, x, seed).result()
 
 
 def hessian(output: Expr, x: Expr) -> Expr:
@@ -74,17 +80,19 @@ def hessian(output: Expr, x: Expr) -> Expr:
 class _Forward:
     """One pass over a graph. A node without an entry in `tangents` has a tangent of zero."""
 
-    def __init__(self, x: Expr, seed: Expr | None):
+    def __init__(self, output: Expr, x: Expr, seed: Expr | None):
         self.identity = None
         if seed is None:
             seed = self.identity = as_expr(np.eye(x.size).reshape(*x.shape, x.size))
-        self.x = x
+        self.output, self.x = output, x
+        self.guards = find_guards([output])
         self.columns = seed.shape[-1]
         self.tangents: dict[Expr, _Tangent] = {x: seed}
         self.designs: dict[Expr, _Design] = {}
         self.expanded: dict[Expr, Expr] = {}
 
-    def of(self, output: Expr) -> Expr:
+    def result(self) -> Expr:
+        output = self.output
         order, _ = dependents([output], [self.x])
         readers: dict[Expr, list[Expr]] = {}
         for node in order:
@@ -103,6 +111,8 @@ class _Forward:
     def _push(self, node: Expr, moving: list[int]) -> None:
         op, args = node.op, node.args
         tangent: _Tangent | None
+        if op is ARGSORT:
+            return
         if isinstance(op, ew.Elementwise):
             tangent = self._elementwise(node, op, moving)
         elif (rows := self._new_rows(node, moving)) is not None:
@@ -127,6 +137,8 @@ class _Forward:
         """The tangent through an operation that is linear in one argument."""
         args = list(node.args)
         args[position] = self._dense(args[position])
+        if node.op is PRODUCT or node.op is CONTRACT:
+            args[1 - position] = self.guards.cleaned(node, args[1 - position])
         return node.op.vectorize(node, args, [other == position for other in range(len(args))])
 
     def _by_transposing(self, node: Expr, results: list[Expr], moving: list[int]) -> None:
@@ -152,15 +164,18 @@ class _Forward:
         chains = [(arg, partial) for arg, partial in partials if partial is not None]
         if not chains:
             return None
+        tainted = node in self.guards.tainted
+        chain = functools.partial(op.chain, guarded=tainted)
         if not _is_long(node):
-            parts = [op.chain(ew.with_last_axis(p), self._dense(arg)) for arg, p in chains]
+            parts = [chain(ew.with_last_axis(p), self._dense(arg)) for arg, p in chains]
             return broadcast(add_all(parts), (*node.shape, self.columns))
         terms: dict[_Design, Expr] = {}
         for arg, partial in chains:
             for design, weights in self._rows(arg).terms.items():
-                weights = op.chain(partial, weights)
+                design.tainted |= tainted or op.masks(node)
+                weights = chain(partial, weights)
                 terms[design] = terms[design] + weights if design in terms else weights
-        return _Rows(terms)
+        return _Rows(terms) if len(terms) <= _MOST_TERMS else self._added_up(node, terms)
 
     def _rows(self, node: Expr) -> _Rows:
         """The tangent of a long vector, or of a scalar that is broadcast to one, as terms."""
@@ -182,9 +197,12 @@ class _Forward:
         if op is BROADCAST:
             return self._rows(args[0])
         if op is PRODUCT and moving == [1] and len(args[1]) <= 2 * self.columns:
-            return _Rows({_Design("matrix", args[0], self._dense(args[1])): constant(1.0)})
+            matrix = self.guards.cleaned(node, args[0])
+            return _Rows({_Design("matrix", matrix, self._dense(args[1])): constant(1.0)})
         if op is TAKE and moving == [0]:
-            return _Rows({_Design("gather", args[1], self._dense(args[0])): constant(1.0)})
+            effects = self._dense(args[0])
+            effects = finite_part(effects) if args[0] in self.guards.tainted else effects
+            return _Rows({_Design("gather", args[1], effects): constant(1.0)})
         return None
 
     def _summed_rows(self, node: Expr, moving: list[int]) -> Expr | None:
@@ -207,6 +225,8 @@ class _Forward:
             weights = contract(design.values, weights)
         elif design.kind == "gather":
             weights = segment_sum(weights, design.values, len(design.tangent))
+        elif design.tainted and design.tangent is not self.identity:
+            return reduce(SUM, _expand(design, weights), [0])
         return weights if design.tangent is self.identity else contract(weights, design.tangent)
 
     def _contract(self, node: Expr, design: _Design, weights: Expr) -> Expr:
@@ -240,9 +260,12 @@ class _Forward:
         if not isinstance(tangent, _Rows):
             return tangent
         if node not in self.expanded:
-            parts = [_expand(design, weights) for design, weights in tangent.terms.items()]
-            self.expanded[node] = broadcast(add_all(parts), (*node.shape, self.columns))
+            self.expanded[node] = self._added_up(node, tangent.terms)
         return self.expanded[node]
+
+    def _added_up(self, node: Expr, terms: dict[_Design, Expr]) -> Expr:
+        parts = [_expand(design, weights) for design, weights in terms.items()]
+        return broadcast(add_all(parts), (*node.shape, self.columns))
 
 
 def _is_long(node: Expr) -> bool:
@@ -256,4 +279,6 @@ def _expand(design: _Design, weights: Expr) -> Expr:
         rows = product(design.values, rows)
     elif design.kind == "gather":
         rows = take(rows, design.values)
+    elif design.kind == "identity" and design.tainted:
+        return ew.strong_multiply(ew.with_last_axis(weights), rows)
     return ew.with_last_axis(weights) * rows

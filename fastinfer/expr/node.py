@@ -32,6 +32,7 @@ class Op:
 
     elementwise = False
     linear = False  # In its first argument; the others are indices.
+    steep = False  # Whether its slope can be infinite where its value is finite.
 
     def __init__(self, name: str):
         self.name = name
@@ -49,6 +50,10 @@ class Op:
     def pull_back(self, node: Expr, cotangent: Expr, position: int, /) -> Expr | None:
         """The cotangent of one argument, or None where it is zero."""
         return None
+
+    def masks(self, node: Expr, /) -> bool:
+        """Whether it is meant to discard parts of its arguments, whatever their values."""
+        return False
 
     def vectorize(self, node: Expr, args: Sequence[Expr], batched: Sequence[bool], /) -> Expr:
         """The node on new arguments, of which the `batched` ones have an extra last axis."""
@@ -188,10 +193,13 @@ class Expr:
     cumsum, cumprod, clip, dot = map(_method, ("cumsum", "cumprod", "clip", "dot"))
     ravel, flatten, squeeze, swapaxes = map(_method, ("ravel", "ravel", "squeeze", "swapaxes"))
     diagonal, trace, repeat, take = map(_method, ("diagonal", "trace", "repeat", "take"))
-    copy, astype = _method("positive"), _method("astype")
+    argmax, argmin, argsort = map(_method, ("argmax", "argmin", "argsort"))
+    copy, conjugate, astype = map(_method, ("positive", "positive", "astype"))
+    round = __round__ = _method("round")
+    mT = property(_method("matrix_transpose"))
 
-    def reshape(self, *shape: Any) -> Expr:
-        return _method("reshape")(self, shape[0] if len(shape) == 1 else shape)
+    def reshape(self, *shape: Any, order: str = "C") -> Expr:
+        return _method("reshape")(self, shape[0] if len(shape) == 1 else shape, order)
 
     def transpose(self, *axes: Any) -> Expr:
         return _method("transpose")(self, axes[0] if len(axes) == 1 else axes or None)
@@ -218,9 +226,10 @@ class Expr:
             return np.empty((), dtype=object)
         raise TraceError(
             f"The {self.describe()} has no value yet, so it cannot become a numpy array. Write "
-            "np.stack([a, b]) for np.array([a, b]), X @ b for X.dot(b), frame.to_numpy() @ b for "
-            "a data frame on the left, m.data(name, array)[i] for array[i], and fi.math for "
-            "scipy's logsumexp, softmax, polygamma and solve_triangular."
+            "np.stack([a, b]) for np.array([a, b]) or a list, np.hstack for np.r_, X @ b for "
+            "X.dot(b), frame.to_numpy() @ b for a frame or column on the left of @, "
+            "m.data(name, array)[i] for array[i], fi.dist for scipy.stats, np.linalg for "
+            "scipy.linalg, and fi.math for logsumexp, softmax, polygamma and solve_triangular."
         )
 
     __bool__ = _refusal(
@@ -298,6 +307,11 @@ def as_expr(values: Any) -> Expr:
     return _leaf(CONSTANT, (), array) if array.ndim else constant(array.item())
 
 
+def as_argument(values: Any) -> Expr:
+    """Copy an array for a numpy function, which may need its integers to stay integers."""
+    return _leaf(CONSTANT, (), _owned("An argument", values, copy=True, keep="biu"))
+
+
 def _holds_expression(values: Sequence[Any]) -> bool:
     kinds = set(map(type, values))
     if Expr in kinds or kinds.isdisjoint((list, tuple)):
@@ -307,8 +321,8 @@ def _holds_expression(values: Sequence[Any]) -> bool:
 
 def _owned(name: str, values: Any, copy: bool, keep: str) -> Values:
     if type(values) is not np.ndarray:
-        kind = getattr(getattr(values, "dtype", None), "kind", "")
-        if kind != "b" or np.asarray(values).dtype.kind != "b" or hasattr(values, "recordmask"):
+        is_column = hasattr(values, "__array__") and not hasattr(values, "recordmask")
+        if not is_column or np.asarray(values).dtype.kind != "b":
             return float_array(name, values, copy=copy)
         values = np.asarray(values)
     if values.dtype.kind in keep:

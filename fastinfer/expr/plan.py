@@ -7,8 +7,9 @@ from functools import cached_property
 from typing import Any, TypeAlias
 
 from fastinfer.errors import TraceError
+from fastinfer.expr.guards import holder_for, is_finite
 from fastinfer.expr.lowering import Lowered, lower
-from fastinfer.expr.node import DATA, VARIABLE, Expr, Values
+from fastinfer.expr.node import VARIABLE, Expr, Values
 from fastinfer.expr.recipe import replace
 from fastinfer.expr.simplification import simplify
 from fastinfer.expr.structure import structure
@@ -55,10 +56,10 @@ class Plan:
                 raise TraceError(f"{leaf.describe()} has no value here. Is it from another model?")
 
         def make() -> Plan:
-            holders = {leaf: Expr(DATA, (), (leaf.name or "data",), leaf.shape) for leaf in leaves}
+            holders = {leaf: holder_for(leaf) for leaf in leaves}
             return cls(inputs, simplify(replace(outputs, holders)), list(holders.values()))
 
-        plan = make() if cache is None else cache.get(key, make)
+        plan = make() if cache is None else cache.get((key, *map(is_finite, leaves)), make)
         return plan, {holder: leaf.value for holder, leaf in zip(plan.holders, leaves, strict=True)}
 
     def derive(self, rule: Callable[..., Graph], *static: Hashable) -> Plan:

@@ -27,17 +27,19 @@ class Recipe(NamedTuple):
         return result
 
 
-def map_operands(change: Callable[[Expr], Any], tree: Any) -> Any:
+def map_operands(
+    change: Callable[[Expr], Any], tree: Any, convert: Callable[[Any], Expr] = as_expr
+) -> Any:
     """Copy nested arguments, applying `change` to each expression; arrays count as constants."""
     kind = type(tree)
     if kind is Expr:
         return change(tree)
     if kind is tuple or kind is list:
-        return kind([map_operands(change, part) for part in tree])
+        return kind([map_operands(change, part, convert) for part in tree])
     if kind is dict:
-        return {key: map_operands(change, part) for key, part in tree.items()}
+        return {key: map_operands(change, part, convert) for key, part in tree.items()}
     if hasattr(kind, "__array__") and np.ndim(tree):
-        return change(as_expr(tree))
+        return change(convert(tree))
     return tree
 
 

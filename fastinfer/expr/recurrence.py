@@ -66,6 +66,9 @@ class _Recurrence(SeveralResults):
         in_time_order = history[::-1] if backwards else history
         return [np.array(carry, dtype=np.float64) for carry in zip(*in_time_order, strict=True)]
 
+    def masks(self, node: Expr, /) -> bool:
+        return any(part.op.masks(part) for part in walk(node.params[0].updates))
+
     def vectorize(self, node: Expr, args: Sequence[Expr], batched: Sequence[bool], /) -> Expr:
         step: Step = node.params[0]
         count, size = len(step.carries), batch_size(args, batched)
@@ -86,19 +89,19 @@ class _Recurrence(SeveralResults):
         )
 
     def pull_back_all(
-        self, node: Expr, cotangents: dict[int, Expr], wanted: Sequence[int], /
+        self, node: Expr, cotangents: dict[int, Expr], wanted: Sequence[int], masked: bool, /
     ) -> list[Expr]:
         step, _, backwards = node.params
         _, sequences, values = step.split(node.args)
         before = [before_steps(history, backwards) for history in histories(node)]
         by_time = dict(zip(step.carries + step.rows, before + sequences, strict=True))
         fixed = dict(zip(step.fixed, values, strict=True))
-        adjoints = histories(_adjoint_loop(node, cotangents, by_time, fixed))
+        adjoints = histories(_adjoint_loop(node, cotangents, by_time, fixed, masked))
 
         wide = {x: variable("step", (*x.shape, len(rows))) for x, rows in by_time.items()}
         seeds = [move_axis(before_steps(adjoint, not backwards), 0, -1) for adjoint in adjoints]
         others = [wide.get(x, x) for x in step.inputs[len(step.carries) :]]
-        found = pull_back(vectorize(step.updates, wide), seeds, others)
+        found = pull_back(vectorize(step.updates, wide), seeds, others, masked=masked)
         actual = fixed | {wide[x]: move_axis(rows, 0, -1) for x, rows in by_time.items()}
         of_starts = [final(adjoint, not backwards) for adjoint in adjoints]
         _, of_sequences, of_values = step.split(of_starts + replace(found, actual))
@@ -107,12 +110,16 @@ class _Recurrence(SeveralResults):
 
 
 def _adjoint_loop(
-    node: Expr, cotangents: dict[int, Expr], by_time: dict[Expr, Expr], fixed: dict[Expr, Expr]
+    node: Expr,
+    cotangents: dict[int, Expr],
+    by_time: dict[Expr, Expr],
+    fixed: dict[Expr, Expr],
+    masked: bool,
 ) -> Expr:
     """The loop, in the other direction, that carries the cotangents of the carries."""
     step, length, backwards = node.params
     adjoints = [variable("adjoint", carry.shape) for carry in step.carries]
-    updates = pull_back(step.updates, adjoints, step.carries)
+    updates = pull_back(step.updates, adjoints, step.carries, masked=masked)
     starts = [zeros(carry.shape) for carry in step.carries]
     sequences = dict(by_time)
     for number, cotangent in cotangents.items():

@@ -4,16 +4,20 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from fastinfer.errors import ShapeError
+from fastinfer.expr.guards import Guards, find_guards
 from fastinfer.expr.node import Expr, Op, constant, walk
 from fastinfer.expr.ops import elementwise as ew
-from fastinfer.expr.ops.shapes import add_all, sum_to, zeros
+from fastinfer.expr.ops.factorizations import OnMatrices
+from fastinfer.expr.ops.products import CONTRACT, PRODUCT
+from fastinfer.expr.ops.shapes import SUM, add_all, reduce, reshape, sum_to, zeros
+from fastinfer.expr.recipe import with_args
 
 
 class SeveralResults(Op):
     """An operation whose results are read by nodes with the result's number as their parameter."""
 
     def pull_back_all(
-        self, node: Expr, cotangents: dict[int, Expr], wanted: Sequence[int], /
+        self, node: Expr, cotangents: dict[int, Expr], wanted: Sequence[int], masked: bool, /
     ) -> list[Expr]:
         """The cotangents of the `wanted` arguments, from those of some results."""
         raise NotImplementedError(self.name)
@@ -35,9 +39,16 @@ def gradient(output: Expr, inputs: Sequence[Expr]) -> list[Expr]:
 
 
 def pull_back(
-    outputs: Sequence[Expr], cotangents: Sequence[Expr], inputs: Sequence[Expr]
+    outputs: Sequence[Expr],
+    cotangents: Sequence[Expr],
+    inputs: Sequence[Expr],
+    *,
+    masked: bool = False,
 ) -> list[Expr]:
-    """The vector-Jacobian product: the cotangent of each input, given those of the outputs."""
+    """The vector-Jacobian product: the cotangent of each input, given those of the outputs.
+
+    With `masked`, the outputs may be NaN where their cotangents are zero.
+    """
     order, active = dependents(outputs, inputs)
     received: defaultdict[Expr, list[Expr]] = defaultdict(list)
     for output, cotangent in zip(outputs, cotangents, strict=True):
@@ -45,23 +56,20 @@ def pull_back(
     of_results: defaultdict[Expr, defaultdict[int, list[Expr]]] = defaultdict(
         lambda: defaultdict(list)
     )
-    # Behind a `where`, a zero cotangent may meet the NaN of the branch that was not taken.
-    guarded: set[Expr] = set()
+    guards = find_guards(outputs, masked=masked)
 
     for node in reversed(order):
-        if node in guarded or node.op is ew.where or node.op is ew.strong_multiply:
-            guarded.update(node.args)
         wanted = [position for position, arg in enumerate(node.args) if arg in active]
         if node in of_results and isinstance(node.op, SeveralResults):
             totals = {number: add_all(parts) for number, parts in of_results[node].items()}
-            parts = node.op.pull_back_all(node, totals, wanted)
+            parts = node.op.pull_back_all(node, totals, wanted, node in guards.discarded)
             for position, part in zip(wanted, parts, strict=True):
                 received[node.args[position]].append(part)
         elif node in received and isinstance(node.args[0].op, SeveralResults):
             of_results[node.args[0]][node.params[0]] += received[node]
         elif node in received:
             total = add_all(received[node])
-            for arg, part in _pass_on(node, total, wanted, node in guarded):
+            for arg, part in _pass_on(node, total, wanted, guards):
                 received[arg].append(part)
     return [add_all(received[x]) if x in received else zeros(x.shape) for x in inputs]
 
@@ -78,13 +86,27 @@ def dependents(outputs: Sequence[Expr], inputs: Sequence[Expr]) -> tuple[list[Ex
 
 
 def _pass_on(
-    node: Expr, cotangent: Expr, wanted: Sequence[int], guarded: bool
+    node: Expr, cotangent: Expr, wanted: Sequence[int], guards: Guards
 ) -> Iterator[tuple[Expr, Expr]]:
     op = node.op
     for position in wanted:
         arg = node.args[position]
         if not isinstance(op, ew.Elementwise):
-            if (part := op.pull_back(node, cotangent, position)) is not None:
+            if (part := _through_arrays(node, cotangent, position, guards)) is not None:
                 yield arg, part
         elif (partial := op.partial(node, position)) is not None:
-            yield arg, sum_to(op.chain(partial, cotangent, guarded=guarded), arg.shape)
+            yield arg, sum_to(op.chain(partial, cotangent, guarded=guards.cover(node)), arg.shape)
+
+
+def _through_arrays(node: Expr, cotangent: Expr, position: int, guards: Guards) -> Expr | None:
+    """The rule of an operation that mixes elements, kept from spreading a hidden NaN."""
+    if node.op is PRODUCT or node.op is CONTRACT:
+        args = list(node.args)
+        args[1 - position] = guards.cleaned(node, args[1 - position])
+        return node.op.pull_back(with_args(node, tuple(args)), cotangent, position)
+    part = node.op.pull_back(node, cotangent, position)
+    if part is None or node not in guards.masked or not isinstance(node.op, OnMatrices):
+        return part
+    stack = part.shape[:-2]
+    used = reduce(SUM, cotangent != 0, range(len(stack), cotangent.ndim))
+    return ew.where(reshape(used, (*stack, 1, 1)), part, 0.0)

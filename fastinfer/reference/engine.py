@@ -154,6 +154,11 @@ def _cumsum(_: str, at: list[_Operand], rows: int, *sizes: int) -> None:
     out[...] = values.cumsum(axis=1)
 
 
+def _argsort(_: str, at: list[_Operand], rows: int, lines: int, length: int) -> None:
+    out, values = (x.shaped(lines * rows, length) for x in at)
+    out[...] = values.argsort(kind="stable")
+
+
 def _product(_: str, at: list[_Operand], rows: int, m: int, k: int, n: int) -> None:
     at[0].shaped(m * rows, n)[...] = at[1].shaped(m * rows, k) @ at[2].shaped(k, n)
 
@@ -179,6 +184,7 @@ _INSTRUCTIONS: dict[str, Callable[..., None]] = {
     "segment_sum": _segment_sum,
     "mirror": _mirror,
     "cumsum": _cumsum,
+    "argsort": _argsort,
     "product": _product,
     "contract": _contract,
     **dict.fromkeys(("sum", "dot", "max", "sum_log1p"), _reduce),

@@ -15,6 +15,7 @@ Y = _rng.normal(size=1300)
 GROUP = _rng.integers(0, DIM, 1300)
 OTHER_GROUP = _rng.integers(0, 3, 1300)
 SPARSE = scipy.sparse.csr_array(np.where(TALL[:40] > 1, TALL[:40], 0))
+GAPS = np.where(A[1] > 0, np.nan, 2.0)
 WIDE = _rng.normal(size=(130, 140))
 
 
@@ -111,6 +112,36 @@ ARITHMETIC = {
     "polynomial": lambda x: np.polyval(x[:4], Y[:5]),
     "broadcasts": lambda x: cube(x) * x[:2] + x[:3, None] / x[5] + x[:2, None, None],
     "python loop": python_loop,
+    "signs": lambda x: sp.beta(x - 1, 2) + sp.binom(2 * x, 3) + np.fmod(1 - 7 * x, x[0]) + -x % 0.3,
+    "losses": lambda x: sp.huber(0.5, x) + sp.pseudo_huber(x[0], x) + sp.kl_div(x, x[1]),
+    "near zero": lambda x: np.sinc(x**3) + sp.inv_boxcox(x, x[0] / 9) + sp.inv_boxcox(x, 0),
+    "counts": lambda x: sp.pdtr(2.5, x) + 2 * sp.pdtrc(1, x) + sp.chdtr(3, x) * sp.gdtrc(2, 3, x),
+    "select": lambda x: np.select([x > 0.7, x > 0.4], [x**2, 2], -x) + np.nan_to_num(x * GAPS),
+    "partial sums": lambda x: np.nansum(x * GAPS) * np.sum(x, where=A[0] > 0, dtype=float),
+}
+
+ORDERING = {
+    "sort": lambda x: np.sort(matrix(x) ** 2, 0) * np.sort(matrix(x)) + x[x.argsort()[:4]],
+    "argmax": lambda x: x[np.argmax(x)] * matrix(x).argmin(0) + np.ptp(x) + np.count_nonzero(x),
+    "quantiles": lambda x: np.quantile(matrix(x), [0, 0.3, 1], axis=0) * np.median(x),
+    "long median": lambda x: np.percentile(TALL[:100] @ x, 90),
+    "search": lambda x: x * np.searchsorted(np.sort(Y[:7]), x, side="right"),
+    "interp": lambda x: np.interp(Y[:20] + x[0], np.cumsum(x[:4]) - 1, x[4:8] ** 2, right=x[9]),
+}
+
+GRIDS = {
+    "pad": lambda x: np.pad(matrix(x), (1, 2), constant_values=3) * np.pad(x[:5], 1, "reflect"),
+    "diff": lambda x: np.diff(matrix(x) ** 2, prepend=0, append=matrix(x)[:, :2]),
+    "trapezoid": lambda x: np.trapezoid(matrix(x), x[:3] ** 2, axis=0) + np.trapezoid(x, dx=x[0]),
+    "convolve": lambda x: np.convolve(x[:4], x, "same") + np.convolve(x[:9], Y[:4]),
+    "long filter": lambda x: np.convolve(np.exp(x[0] * Y[:40]), Y[:50] + x[1], "valid"),
+    "grids": lambda x: np.vander(x[:4], 3) * np.multiply(*np.meshgrid(x[:3], x[3:7])),
+    "linspace": lambda x: np.linspace(x[0], x[1:3] ** 2, 4),
+    "running": lambda x: np.logaddexp.accumulate(x) * np.maximum.accumulate(x),
+    "blocks": lambda x: np.block([[matrix(x), A[:3, :1]], [x[:4] ** 2, 1]]).ravel(order="F"),
+    "insert": lambda x: np.insert(matrix(x), 1, x[:3] ** 2, axis=1) * np.insert(x[:4], 0, 0),
+    "bincount": lambda x: np.bincount(GROUP[:12], x**2, minlength=13),
+    "cov": lambda x: np.cov(matrix(x)) * np.cov(x, Y[:12])[0, 1],
 }
 
 ARRANGING = {
@@ -194,6 +225,7 @@ LONG_ROWS = {
     ].sum(),
     "mixture": lambda x: np.logaddexp(-((Y - x[0]) ** 2), x[2] - (Y / x[1]) ** 2).sum(),
     "stacked rows": lambda x: np.stack([Y * x[0], np.sin(Y * x[1])], axis=1).max(axis=1).sum(),
+    "many columns": lambda x: np.tanh(sum(x[k % DIM] ** k * WIDE[:, k] for k in range(30))).sum(),
     "lags": lambda x: np.sum(np.tanh(Y * x[0])[1:] * np.cos(Y * x[1])[:-1]),
     "segments": lambda x: np.log(fi.math.segment_sum(np.exp(TALL @ x / 5), np.sort(GROUP), DIM)),
 }
@@ -212,7 +244,7 @@ LOOPS = {
     )[1],
 }
 
-EXAMPLES = ARITHMETIC | ARRANGING | LINEAR_ALGEBRA | LONG_ROWS | LOOPS
+EXAMPLES = ARITHMETIC | ORDERING | GRIDS | ARRANGING | LINEAR_ALGEBRA | LONG_ROWS | LOOPS
 
 
 def point(seed=1):

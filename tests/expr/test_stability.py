@@ -35,6 +35,9 @@ def derivatives(function, at):
         (lambda x: np.logaddexp(x, -np.inf), 2, 2, 1),
         (lambda x: fi.math.logsumexp(np.stack([x, -np.inf, x])), 900, 900 + np.log(2), 1),
         (lambda x: np.floor(x / 49), 49, 1, 0),
+        (lambda x: np.floor(2**x) + (10**x == 1e7), 7, 129, 0),
+        (lambda x: x % 0.1 + x // 0.1, 1.3, 1.3 % 0.1 + 1.3 // 0.1, 1),
+        (lambda x: np.hypot(3e200, x), 4e200, 5e200, 0.8),
     ],
 )
 def test_links_are_fused(function, at, value, slope):

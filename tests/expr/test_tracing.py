@@ -34,10 +34,10 @@ def add_in_place():
         (lambda: np.eye(3).dot(X), TypeError, "X @ b"),
         (lambda: pd.DataFrame(np.eye(3)) @ X, TypeError, "to_numpy"),
         (lambda: sp.logsumexp(X), TypeError, "fi.math"),
-        (lambda: np.median(X), TypeError, r"np\.median is not supported.*'beta'"),
+        (lambda: np.unique(X), TypeError, r"np\.unique is not supported.*'beta'"),
         (lambda: np.linalg.eigvalsh(np.outer(X, X)), TypeError, r"np\.linalg\.eigvalsh"),
         (lambda: sp.jv(1, X), TypeError, "jv is not supported"),
-        (lambda: np.sum(X, where=[True, False, True]), TypeError, r"np\.sum.*where"),
+        (lambda: np.max(X, initial=0), TypeError, r"np\.max.*initial"),
         (lambda: X[X > 0], TypeError, "np.where"),
         (add_in_place, TypeError, r"total = total \+ term"),
         (lambda: X.__setitem__(0, 1), TypeError, "in place"),
@@ -80,6 +80,7 @@ def test_a_polars_column_is_data():
     np.testing.assert_array_equal(
         value(X * pl.Series([1, 0, 2]) + X[pl.Series([2, 2, 2])]), [4, 3, 9]
     )
+    np.testing.assert_array_equal(value(X[pl.Series([False, True, True])]), [2, 3])
 
 
 def test_data_are_copied_on_entry():
@@ -94,6 +95,8 @@ def test_any_numpy_function_works_on_data():
     output = X[0] * np.median(y) + np.sort(y)[0]
     assert value(output) == 3
     assert value(expr.substitute([output], {y: expr.data("y", [9, 7, 8, 6])})[0]) == 13.5
+    totals = np.add.reduceat(y, np.array([0, 1]))
+    np.testing.assert_array_equal(value(totals + np.bincount(np.array([1, 1, 0]), y)), [7, 9])
 
 
 @pytest.mark.parametrize("length", [2, 40, 3000])

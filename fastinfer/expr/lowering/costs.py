@@ -17,7 +17,7 @@ _VECTOR_FUNCTIONS = (
     "log_ndtr ndtri"
 )
 _LIBRARY_FUNCTIONS = (
-    "sin cos tan arcsin arccos arctan arctan2 sinh cosh arcsinh arccosh arctanh ive"
+    "sin cos tan arcsin arccos arctan arctan2 sinh cosh arcsinh arccosh arctanh ive fmod hypot"
 )
 _PER_ELEMENT = dict.fromkeys(_VECTOR_FUNCTIONS.split(), 1.5e-9) | dict.fromkeys(
     _LIBRARY_FUNCTIONS.split(), 15e-9
@@ -64,6 +64,8 @@ def _work(name: str, sizes: Sequence[int]) -> float:
         return sizes[0] * sizes[1] ** 2 * (3e-9 + _CHEAP * (cubic + columns))
     if name in ("take", "segment_sum"):
         return sizes[0] * (1e-9 + _CHEAP * sizes[2])
+    if name == "argsort":
+        return 5e-9 * sizes[0] * sizes[1] * math.log2(sizes[1] + 1)
     if name in _REDUCTIONS or name == "scale_rows":
         return _CHEAP * math.prod(sizes[:3])
     is_series = name.startswith(("log_gammainc", "log_betainc"))

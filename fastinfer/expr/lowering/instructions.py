@@ -8,7 +8,7 @@ from fastinfer.expr.node import Expr, Op
 from fastinfer.expr.ops.factorizations import CHOLESKY, DETERMINANT, SOLVE, SOLVE_TRIANGULAR
 from fastinfer.expr.ops.gathers import SEGMENT_SUM, TAKE
 from fastinfer.expr.ops.products import CONTRACT, PRODUCT
-from fastinfer.expr.ops.reductions import CUMSUM, MAX
+from fastinfer.expr.ops.reductions import ARGSORT, CUMSUM, MAX
 from fastinfer.expr.ops.shapes import SUM
 
 
@@ -60,6 +60,7 @@ _SIZES: dict[Op, Callable[[Expr, int], tuple[int, ...]]] = {
     **dict.fromkeys((CONTRACT, GRAM), _contraction),
     **dict.fromkeys((SOLVE, DETERMINANT), _lu),
     CUMSUM: lambda x, _: (*_around(x, x.params[0], x.params[0] + 1), int(x.params[1])),
+    ARGSORT: lambda x, _: (math.prod(x.shape[:-1]), x.shape[-1]),
     SCALE_ROWS: lambda x, length: (len(x) // length, _width(x)),
     PRODUCT: lambda x, length: (len(x) // length, len(x.args[1]), _width(x)),
     TAKE: lambda x, length: (len(x) // length, len(x.args[0]), _width(x)),

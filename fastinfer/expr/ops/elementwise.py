@@ -20,9 +20,15 @@ class Elementwise(Op):
 
     elementwise = True
 
-    def __init__(self, name: str, *partials: Partial, meaning: Callable[..., Any] | None = None):
+    def __init__(
+        self,
+        name: str,
+        *partials: Partial,
+        meaning: Callable[..., Any] | None = None,
+        steep: bool = False,
+    ):
         super().__init__(name)
-        self.partials = partials
+        self.partials, self.steep = partials, steep
         self.meaning = meaning or getattr(np, name, None) or functools.partial(_kernel, name)
 
     def __call__(self, *operands: Any, params: tuple[Any, ...] = ()) -> Expr:
@@ -51,9 +57,8 @@ class Elementwise(Op):
         """Pass a tangent or cotangent through a partial; a `guarded` zero survives NaN."""
         if partial.number == 1:
             return change
-        return (strong_multiply if guarded and partial.number is None else multiply)(
-            change, partial
-        )
+        is_finite = partial.number is not None and math.isfinite(partial.number)
+        return (strong_multiply if guarded and not is_finite else multiply)(change, partial)
 
     def vectorize(self, node: Expr, args: Sequence[Expr], batched: Sequence[bool], /) -> Expr:
         pairs = zip(args, batched, strict=True)
@@ -66,12 +71,18 @@ class Selection(Elementwise):
     def chain(self, partial: Expr, change: Expr, *, guarded: bool = False) -> Expr:
         return where(partial, change, 0.0)
 
+    def masks(self, node: Expr, /) -> bool:
+        return self is where
+
 
 class _StrongMultiply(Elementwise):
     """A product that is zero where either factor is, whatever the other."""
 
     def chain(self, partial: Expr, change: Expr, *, guarded: bool = False) -> Expr:
         return self(change, partial)
+
+    def masks(self, node: Expr, /) -> bool:
+        return True
 
 
 def with_last_axis(x: Expr) -> Expr:
@@ -113,8 +124,10 @@ strong_multiply = _StrongMultiply("strong_multiply", lambda y, a, b: b, lambda y
 divide = Elementwise("divide", lambda y, a, b: reciprocal(b), lambda y, a, b: -y * reciprocal(b))
 reciprocal: Elementwise = Elementwise("reciprocal", lambda y, x: -square(y))
 square: Elementwise = Elementwise("square", lambda y, x: 2 * x)
-sqrt = Elementwise("sqrt", lambda y, x: 0.5 / y)
-power = Elementwise("power", _power_partial, lambda y, a, b: strong_multiply(y, log(a)))
+sqrt = Elementwise("sqrt", lambda y, x: 0.5 / y, steep=True)
+power = Elementwise("power", _power_partial, lambda y, a, b: strong_multiply(y, log(a)), steep=True)
+hypot = Elementwise("hypot", lambda y, a, b: a / y, lambda y, a, b: b / y, steep=True)
+fmod: Elementwise = Elementwise("fmod", _one, lambda y, a, b: rint((y - a) / b))
 absolute = Elementwise("absolute", lambda y, x: sign(x))
 
 exp = Elementwise("exp", lambda y, x: y)

@@ -15,7 +15,9 @@ from fastinfer.expr.ops.shapes import all_batched, broadcast, move_axis, reshape
 from fastinfer.reference import engine_arrays
 
 
-class _OnMatrices(Op):
+class OnMatrices(Op):
+    """A function of each matrix in a stack."""
+
     def compute(self, node: Expr, /, *values: Values) -> Any:
         floats = [np.asarray(value, dtype=np.float64) for value in values]
         return engine_arrays.MATRIX_FUNCTIONS[self.name](*floats, *node.params)
@@ -25,7 +27,7 @@ class _OnMatrices(Op):
         return move_axis(self(*stacks, params=node.params), 0, -1)
 
 
-class _Cholesky(_OnMatrices):
+class _Cholesky(OnMatrices):
     """The lower factor. Like numpy's, it reads only the lower triangle."""
 
     def pull_back(self, node: Expr, cotangent: Expr, position: int, /) -> Expr:
@@ -38,7 +40,7 @@ class _Cholesky(_OnMatrices):
         return solved * lower_with_half_diagonal
 
 
-class _Solve(_OnMatrices):
+class _Solve(OnMatrices):
     """The solution for a matrix (..., n, n) and columns (..., n, r)."""
 
     def shape(self, args: Sequence[Expr], /, *params: Any) -> Shape:
@@ -68,7 +70,7 @@ class _SolveTriangular(_Solve):
         return -_lower(stacked_product(left, swap_last(right)))
 
 
-class _Determinant(_OnMatrices):
+class _Determinant(OnMatrices):
     """The sign of the determinant and the log of its magnitude, along a last axis of length 2."""
 
     def shape(self, args: Sequence[Expr], /, *params: Any) -> Shape:

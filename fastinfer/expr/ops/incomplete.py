@@ -43,7 +43,7 @@ class _Family:
             for shapes in map("".join, itertools.combinations_with_replacement(letters, order)):
                 in_shapes = [functools.partial(self._in_shape, shapes + new) for new in letters]
                 in_limit = functools.partial(self._in_limit, shapes)
-                ew.Elementwise(self._name(shapes), *in_shapes, in_limit)
+                ew.Elementwise(self._name(shapes), *in_shapes, in_limit, steep=True)
 
     def _name(self, shapes: str) -> str:
         return f"{self.name}_{''.join(sorted(shapes))}".rstrip("_")

@@ -1,4 +1,4 @@
-"""The maximum along axes, and running sums."""
+"""The maximum along axes, running sums, and the order that sorts."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,7 +7,7 @@ import numpy as np
 
 from fastinfer.expr.node import Expr, Op, Shape, Values
 from fastinfer.expr.ops import elementwise as ew
-from fastinfer.expr.ops.shapes import SUM, restore_axes
+from fastinfer.expr.ops.shapes import SUM, move_axis, restore_axes
 
 
 class _Max(Op):
@@ -41,4 +41,14 @@ class _Cumsum(Op):
         return self(cotangent, params=(axis, not backwards))
 
 
-MAX, CUMSUM = _Max("max"), _Cumsum("cumsum")
+class _Argsort(Op):
+    """The positions that sort the last axis, with ties in their own order and NaN last."""
+
+    def compute(self, node: Expr, /, *values: Values) -> Any:
+        return np.argsort(values[0], kind="stable")
+
+    def vectorize(self, node: Expr, args: Sequence[Expr], batched: Sequence[bool], /) -> Expr:
+        return move_axis(self(move_axis(args[0], -1, 0)), 0, -1)
+
+
+MAX, CUMSUM, ARGSORT = _Max("max"), _Cumsum("cumsum"), _Argsort("argsort")

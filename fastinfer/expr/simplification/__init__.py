@@ -58,7 +58,7 @@ class _Simplifier:
             return node
         op, args = node.op, tuple([self.done[arg] for arg in node.args])
         if op in _STEPPED:
-            args = tuple(map(self._with_exact_quotient, node.args))
+            args = tuple(map(self._unrounded, node.args))
         elif op in _COMMUTATIVE:
             args = algebra.in_order(*args)
         ids = sorted(map(id, args)) if op in _COMMUTATIVE else map(id, args)
@@ -80,14 +80,14 @@ class _Simplifier:
                 return better
         return None
 
-    def _with_exact_quotient(self, node: Expr) -> Expr:
-        """Keep a true division where a last bit matters: 49 * (1 / 49) is just below 1."""
-        if node.op is not ew.divide or not all(arg in self.done for arg in node.args):
+    def _unrounded(self, node: Expr) -> Expr:
+        """Keep a true division or power where a last bit matters: 49 * (1 / 49) is just below 1."""
+        if node.op not in (ew.divide, ew.power) or not all(arg in self.done for arg in node.args):
             return self.done[node]
         args = tuple([self.done[arg] for arg in node.args])
-        quotient = self.by_form.setdefault(("exact", *map(id, args)), ew.divide(*args))
-        return self.done.setdefault(quotient, quotient)
+        exact = self.by_form.setdefault(("exact", node.op, *map(id, args)), node.op(*args))
+        return self.done.setdefault(exact, exact)
 
 
 _COMMUTATIVE = {ew.add, ew.multiply, ew.strong_multiply}
-_STEPPED = {ew.floor, ew.ceil, ew.rint, ew.less, ew.less_equal, ew.equal, ew.not_equal}
+_STEPPED = {ew.floor, ew.ceil, ew.rint, ew.less, ew.less_equal, ew.equal, ew.not_equal, ew.fmod}

@@ -28,6 +28,8 @@ from fastinfer.expr.ops.shapes import (
 )
 from fastinfer.expr.simplification.algebra import ONE, split_scale
 
+_MOST_PARTS_SEARCHED = 64  # Or a loop that indexes a stacked list would take quadratic time.
+
 
 def repeated_scalar(x: Expr) -> Expr | None:
     """The scalar, if `x` holds nothing but copies of one."""
@@ -109,7 +111,7 @@ def _slice(node: Expr) -> Expr | None:
     (x,) = node.args
     if x.op is SLICE:
         return select(x.args[0], tuple(map(_within, x.params, node.params)))
-    if x.op is not PLACE:
+    if x.op is not PLACE or len(x.args) > _MOST_PARTS_SEARCHED:
         return _moved_scalar(node)
     pieces = []
     for window, part in zip(x.params[1], x.args, strict=True):

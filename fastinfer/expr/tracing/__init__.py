@@ -1,5 +1,14 @@
 """What numpy, scipy and Python's operators mean for expressions, in terms of the primitives."""
 
-from fastinfer.expr.tracing import arranging, dispatch, indexing, linalg, reducing, ufuncs
+from fastinfer.expr.tracing import (
+    arranging,
+    dispatch,
+    grids,
+    indexing,
+    linalg,
+    ordering,
+    reducing,
+    ufuncs,
+)
 
-__all__ = ["arranging", "dispatch", "indexing", "linalg", "reducing", "ufuncs"]
+__all__ = ["arranging", "dispatch", "grids", "indexing", "linalg", "ordering", "reducing", "ufuncs"]

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from fastinfer.arguments import choice
 from fastinfer.errors import ShapeError
 from fastinfer.expr.evaluation import evaluate
 from fastinfer.expr.node import MEANINGS, Expr, Shape, as_expr, broadcast_shape
@@ -23,8 +24,10 @@ def _as_shape(shape: Any) -> Shape:
 
 @means("reshape")
 @remembered
-def reshape(a: Expr, shape: Any) -> Expr:
-    """`np.reshape`, in C order."""
+def reshape(a: Expr, shape: Any, order: str = "C") -> Expr:
+    """`np.reshape`."""
+    if choice("order", order, ("C", "F")) == "F":
+        return reshape(a.T, _as_shape(shape)[::-1]).T
     wanted = new = _as_shape(shape)
     if wanted.count(-1) == 1 and (known := -math.prod(wanted)) > 0:
         new = tuple(a.size // known if length == -1 else length for length in wanted)
@@ -34,9 +37,9 @@ def reshape(a: Expr, shape: Any) -> Expr:
 
 
 @means("ravel")
-def ravel(a: Expr) -> Expr:
+def ravel(a: Expr, order: str = "C") -> Expr:
     """`np.ravel`."""
-    return reshape(a, -1)
+    return reshape(a, -1, order)
 
 
 @means("expand_dims")
@@ -104,7 +107,8 @@ def broadcast_to(array: Any, shape: Any) -> Expr:
 
 
 @remembered
-def _broadcast_with(x: Any, *others: Any) -> Expr:
+def broadcast_with(x: Any, *others: Any) -> Expr:
+    """`x`, broadcast against the others."""
     args = [as_expr(arg) for arg in (x, *others)]
     return shapes.broadcast(args[0], broadcast_shape("broadcast", args))
 
@@ -158,6 +162,24 @@ def append(arr: Any, values: Any, axis: int | None = None) -> Expr:
     return concatenate([arr, values], axis)
 
 
+@means("block")
+def block(arrays: list[Any]) -> Expr:
+    """`np.block`, for a row or a matrix of blocks."""
+    if not isinstance(arrays[0], list):
+        return concatenate([_at_least(1, part) for part in arrays], -1)
+    return concatenate([block([_at_least(2, part) for part in row]) for row in arrays], -2)
+
+
+@means("insert", unless_data=True)
+@remembered
+def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Expr:
+    """`np.insert`."""
+    old, new = as_expr(arr), as_expr(values)
+    places = obj if isinstance(obj, slice) else evaluate([as_expr(obj)])[0].astype(int)
+    of_old, of_new = (np.arange(x.size).reshape(x.shape) for x in (old, new))
+    return concatenate([old, new], None)[np.insert(of_old, places, of_new + old.size, axis)]
+
+
 @means("flip")
 def flip(m: Expr, axis: Any = None) -> Expr:
     """`np.flip`."""
@@ -208,7 +230,7 @@ def triu(m: Expr, k: int = 0) -> Expr:
 
 
 @remembered
-def _rearranged(function: Callable[..., Any], a: Any, *args: Any, **kwargs: Any) -> Expr:
+def rearranged(function: Callable[..., Any], a: Any, *args: Any, **kwargs: Any) -> Expr:
     """Apply a numpy function that only copies elements, by applying it to their positions."""
     x = as_expr(a)
     args, kwargs = map_operands(lambda counts: evaluate([counts])[0].astype(int), (args, kwargs))
@@ -231,13 +253,15 @@ MEANINGS.update(
         "atleast_2d": functools.partial(_at_least, 2),
         "matrix_transpose": lambda x: swapaxes(x, -1, -2),
         "vstack": lambda tup: concatenate([_at_least(2, part) for part in tup]),
-        "zeros_like": lambda a, dtype=None: _broadcast_with(0.0, a),
-        "ones_like": lambda a, dtype=None: _broadcast_with(1.0, a),
-        "full_like": lambda a, fill_value, dtype=None: _broadcast_with(fill_value, a),
-        "broadcast_arrays": lambda *args: tuple(_broadcast_with(arg, *args) for arg in args),
+        "zeros_like": lambda a, dtype=None: broadcast_with(0.0, a),
+        "ones_like": lambda a, dtype=None: broadcast_with(1.0, a),
+        "full_like": lambda a, fill_value, dtype=None: broadcast_with(fill_value, a),
+        "broadcast_arrays": lambda *args: tuple(broadcast_with(arg, *args) for arg in args),
         "split": functools.partial(_split, np.split),
+        "hsplit": lambda ary, sections: _split(np.split, ary, sections, min(ary.ndim - 1, 1)),
+        "vsplit": functools.partial(_split, np.split),
         "array_split": functools.partial(_split, np.array_split),
     }
 )
-for _function in (np.repeat, np.tile, np.roll, np.delete, np.fliplr, np.flipud):
-    MEANINGS[_function.__name__] = functools.partial(_rearranged, _function)
+for _function in (np.repeat, np.tile, np.roll, np.delete, np.fliplr, np.flipud, np.resize):
+    MEANINGS[_function.__name__] = functools.partial(rearranged, _function)

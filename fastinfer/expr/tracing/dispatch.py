@@ -8,7 +8,7 @@ import numpy as np
 
 from fastinfer.errors import ShapeError, TraceError
 from fastinfer.expr.evaluation import precompute
-from fastinfer.expr.node import MEANINGS, Expr
+from fastinfer.expr.node import MEANINGS, Expr, as_argument
 from fastinfer.expr.recipe import map_operands
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -22,13 +22,19 @@ _REDUCTIONS = {
     ("minimum", "reduce"): "min",
     ("logaddexp", "reduce"): "logsumexp",
 }
+_RUNNING = ("maximum", "minimum", "logaddexp")
+_LEFT_TO_NUMPY: set[str] = set()
 
 
-def means(*names: str) -> Callable[[Function], Function]:
-    """Register a function as the meaning of these numpy functions, such as "linalg.solve"."""
+def means(*names: str, unless_data: bool = False) -> Callable[[Function], Function]:
+    """Register a function as the meaning of these numpy functions, such as "linalg.solve".
+
+    With `unless_data`, a call on data alone is left to numpy's own function.
+    """
 
     def register(function: Function) -> Function:
         MEANINGS.update(dict.fromkeys(names, function))
+        _LEFT_TO_NUMPY.update(names if unless_data else ())
         return function
 
     return register
@@ -55,8 +61,10 @@ def several_axes(axis: Any, ndim: int) -> list[int]:
 def _array_function(function: Any, args: Any, kwargs: Any) -> Any:
     module = function.__module__.removeprefix("numpy").removeprefix(".")
     name = f"{module}.{function.__name__}".removeprefix(".")
-    if name not in MEANINGS:
+    if name not in MEANINGS or (name in _LEFT_TO_NUMPY and not _any_varies((args, kwargs))):
         return _on_data(f"np.{name}", function, args, kwargs)
+    if kwargs.get("dtype", "") in (None, float, np.float64) and name not in _LEFT_TO_NUMPY:
+        kwargs = {key: value for key, value in kwargs.items() if key != "dtype"}
     try:
         return MEANINGS[name](*args, **kwargs)
     except TypeError:
@@ -77,6 +85,8 @@ def _other_ufunc(ufunc: np.ufunc, method: str, args: Any, kwargs: Any) -> Any:
         )
     if (name, method) in _REDUCTIONS:
         return MEANINGS[_REDUCTIONS[name, method]](*args, **{"axis": 0, **kwargs})
+    if method == "accumulate" and name in _RUNNING and set(kwargs) <= {"axis"}:
+        return MEANINGS["running"](MEANINGS[name], *args, kwargs.get("axis", 0))
     if method == "outer" and name in MEANINGS and not kwargs:
         left, right = map_operands(lambda operand: operand, args)
         return MEANINGS[name](MEANINGS["getitem"](left, (..., *[None] * np.ndim(right))), right)
@@ -85,6 +95,12 @@ def _other_ufunc(ufunc: np.ufunc, method: str, args: Any, kwargs: Any) -> Any:
             f"{name} with {', '.join(kwargs)}=" if kwargs else name, ufunc, args, kwargs
         )
     return _on_data(f"{name}.{method}", getattr(ufunc, method), args, kwargs)
+
+
+def _any_varies(tree: Any) -> bool:
+    if isinstance(tree, tuple | list | dict):
+        return any(map(_any_varies, tree.values() if isinstance(tree, dict) else tree))
+    return isinstance(tree, Expr) and tree.varies
 
 
 def _on_data(name: str, function: Any, args: Any, kwargs: Any) -> Expr:
@@ -98,5 +114,5 @@ def _on_data(name: str, function: Any, args: Any, kwargs: Any) -> Expr:
             )
         return operand
 
-    args, kwargs = map_operands(require_data, (args, kwargs))
+    args, kwargs = map_operands(require_data, (args, kwargs), as_argument)
     return precompute(function, *args, **kwargs)

@@ -201,3 +201,11 @@ def segment_sum(values: Any, index: Any, count: int) -> Expr:
     if index.shape != values.shape[:1] or not values.ndim:
         raise ShapeError(f"segment_sum: the index {index.shape} does not fit rows {values.shape}.")
     return gathers.segment_sum(values, positions(index, count, values), count)
+
+
+@means("bincount", unless_data=True)
+@remembered
+def bincount(x: Any, weights: Any = None, minlength: int = 0) -> Expr:
+    """`np.bincount` of unknown weights."""
+    index = precompute(np.asarray, as_expr(x), dtype=np.intp)
+    return segment_sum(weights, x, len(precompute(np.bincount, index, minlength=minlength)))

@@ -19,7 +19,7 @@ from fastinfer.expr.ops.shapes import (
     select,
 )
 from fastinfer.expr.recipe import remembered
-from fastinfer.expr.recurrence import before_steps, histories, recurrence
+from fastinfer.expr.recurrence import histories, recurrence
 from fastinfer.expr.tracing.dispatch import means, one_axis, several_axes
 
 
@@ -41,8 +41,9 @@ def _count(a: Any, axis: Any) -> int:
 
 @means("sum")
 @remembered
-def total(a: Any, axis: Any = None, *, keepdims: bool = False) -> Expr:
+def total(a: Any, axis: Any = None, *, keepdims: bool = False, where: Any = True) -> Expr:
     """`np.sum`."""
+    a = a if where is True else ew.where(where, a, 0.0)
     return _reduced(lambda x, axes: reduce(SUM, x, axes), a, axis, keepdims)
 
 
@@ -156,7 +157,8 @@ def softmax(x: Any, axis: Any = None) -> Expr:
     return ew.exp(log_softmax(x, axis))
 
 
-def _along_one_axis(a: Any, axis: int | None) -> tuple[Expr, int]:
+def along_one_axis(a: Any, axis: int | None) -> tuple[Expr, int]:
+    """`a` and the axis, where None means the only axis of `a` flattened."""
     x = as_expr(a)
     return (reshape(x, (x.size,)), 0) if axis is None else (x, one_axis(axis, x.ndim))
 
@@ -165,29 +167,52 @@ def _along_one_axis(a: Any, axis: int | None) -> tuple[Expr, int]:
 @remembered
 def cumsum(a: Any, axis: int | None = None) -> Expr:
     """`np.cumsum`."""
-    x, axis = _along_one_axis(a, axis)
+    x, axis = along_one_axis(a, axis)
     return x if x.shape[axis] < 2 else CUMSUM(x, params=(axis, False))
 
 
 @means("cumprod")
-@remembered
 def cumprod(a: Any, axis: int | None = None) -> Expr:
     """`np.cumprod`."""
-    x, axis = _along_one_axis(a, axis)
+    return running(ew.multiply, a, axis)
+
+
+@means("running")
+@remembered
+def running(op: ew.Elementwise, a: Any, axis: int | None) -> Expr:
+    """The `accumulate` of a ufunc."""
+    x, axis = along_one_axis(a, axis)
+    if x.shape[axis] < 2:
+        return x
     rows = move_axis(x, axis, 0)
-    carry, row = variable("product", rows.shape[1:]), variable("factor", rows.shape[1:])
-    start = broadcast(constant(1.0), carry.shape)
-    (history,) = histories(
-        recurrence({carry: start}, [carry * row], {row: rows}, {}, len(rows), False)
-    )
-    return move_axis(before_steps(history, backwards=True), 0, axis)
+    carry, row = variable("total", rows.shape[1:]), variable("term", rows.shape[1:])
+    loop = recurrence({carry: rows[0]}, [op(carry, row)], {row: rows[1:]}, {}, len(rows) - 1, False)
+    return move_axis(histories(loop)[0], 0, axis)
 
 
-@means("diff")
-def diff(a: Any, n: int = 1, axis: int = -1) -> Expr:
-    """`np.diff`."""
-    x = as_expr(a)
-    leading = (slice(None),) * one_axis(axis, x.ndim)
-    for _ in range(n):
-        x = x[(*leading, slice(1, None))] - x[(*leading, slice(None, -1))]
-    return x
+@means("cov", unless_data=True)
+@remembered
+def cov(m: Any, y: Any = None, rowvar: bool = True, *, ddof: float = 1) -> Expr:
+    """`np.cov`."""
+    parts = [as_expr(part) for part in (m, y) if part is not None]
+    rows = concatenate([x[None] if x.ndim == 1 else x if rowvar else x.T for x in parts], 0)
+    deviations = rows - mean(rows, 1, keepdims=True)
+    return (deviations @ deviations.T / (rows.shape[1] - ddof)).squeeze()
+
+
+@means("ptp", unless_data=True)
+def peak_to_peak(a: Any, axis: Any = None, *, keepdims: bool = False) -> Expr:
+    """`np.ptp`."""
+    return largest(a, axis, keepdims=keepdims) - smallest(a, axis, keepdims=keepdims)
+
+
+@means("count_nonzero", unless_data=True)
+def count_nonzero(a: Expr, axis: Any = None, *, keepdims: bool = False) -> Expr:
+    """`np.count_nonzero`."""
+    return total(a != 0, axis, keepdims=keepdims)
+
+
+@means("nansum", unless_data=True)
+def nansum(a: Expr, axis: Any = None, *, keepdims: bool = False) -> Expr:
+    """`np.nansum`."""
+    return total(a, axis, keepdims=keepdims, where=a == a)

@@ -10,9 +10,11 @@ from fastinfer.errors import InputError, TraceError
 from fastinfer.expr.node import MEANINGS, OPS, Expr, as_expr
 from fastinfer.expr.ops import elementwise as ew
 from fastinfer.expr.ops.incomplete import log_betainc, log_gammainc, log_gammaincc
+from fastinfer.expr.recipe import remembered
 from fastinfer.expr.tracing.dispatch import means
 
 _HIGHEST_POLYGAMMA = 20
+_LARGEST = float(np.finfo(float).max)
 _ROOT_2 = math.sqrt(2)
 _STIRLING_FROM = 200.0
 
@@ -34,8 +36,16 @@ def _betaln(a: Expr, b: Expr) -> Expr:
     return ew.gammaln(smaller) - _log_rising(larger, smaller)
 
 
+def _gamma_sign(x: Expr) -> Expr:
+    return ew.where((x < 0) & (ew.floor(x) % 2 == 1), -1.0, 1.0)
+
+
 def _gamma(x: Expr) -> Expr:
-    return ew.where((x < 0) & (ew.floor(x) % 2 == 1), -1.0, 1.0) * ew.exp(ew.gammaln(x))
+    return _gamma_sign(x) * ew.exp(ew.gammaln(x))
+
+
+def _beta(a: Expr, b: Expr) -> Expr:
+    return _gamma_sign(a) * _gamma_sign(b) * _gamma_sign(a + b) * ew.exp(_betaln(a, b))
 
 
 def _student_cdf(df: Expr, t: Expr) -> Expr:
@@ -70,8 +80,33 @@ def _xlogy(x: Expr, y: Expr) -> Expr:
     return ew.strong_multiply(x, ew.log(y))
 
 
-def _hypot(a: Expr, b: Expr) -> Expr:
-    return ew.sqrt(ew.square(a) + ew.square(b))
+def _remainder(a: Expr, b: Expr) -> Expr:
+    """With the sign of `b`, as in Python."""
+    rest = ew.fmod(a, b)
+    return ew.where((rest != 0) & ((rest < 0) != (b < 0)), rest + b, rest)
+
+
+def _huber(delta: Expr, r: Expr) -> Expr:
+    return ew.where(abs(r) <= delta, 0.5 * ew.square(r), delta * (abs(r) - 0.5 * delta))
+
+
+def _relative_entropy(x: Expr, y: Expr) -> Expr:
+    return ew.where((x < 0) | (y < 0), math.inf, _xlogy(x, x / y))
+
+
+def _inverse_boxcox(y: Expr, power: Expr) -> Expr:
+    z = power * y
+    series = as_expr(0.0)  # Of log1p(z) / z, which has no derivatives at 0 as written.
+    for order in range(12, 0, -1):
+        series = 1 / order - z * series
+    return ew.exp(ew.where(abs(z) < 0.03, y * series, ew.log1p(z) / power))
+
+
+def _sinc(x: Expr) -> Expr:
+    angle, series = math.pi * x, as_expr(1.0)
+    for order in range(12, 0, -2):
+        series = 1 - series * ew.square(angle) / (order * (order + 1))
+    return ew.where(abs(angle) < 0.25, series, ew.sin(angle) / angle)
 
 
 def _trunc(x: Expr) -> Expr:
@@ -93,14 +128,13 @@ _COMPOSITES: dict[str, Callable[..., Expr]] = {
     "isnan": lambda x: x != x,
     "isinf": lambda x: abs(x) == math.inf,
     "isfinite": lambda x: abs(x) < math.inf,
-    "floor_divide": lambda a, b: ew.floor(a / b),
-    "remainder": lambda a, b: a - b * ew.floor(a / b),
-    "fmod": lambda a, b: a - b * _trunc(a / b),
-    "trunc": _trunc,
+    "floor_divide": lambda a, b: ew.rint((a - _remainder(a, b)) / b),
+    "remainder": _remainder,
+    "trunc fix": _trunc,
+    "sinc": _sinc,
     "copysign": lambda a, b: ew.where((b < 0) | (1 / b < 0), -abs(a), abs(a)),
     "heaviside": lambda x, at_0: ew.where(x == 0, at_0, x > 0),
     "cbrt": lambda x: ew.sign(x) * abs(x) ** (1 / 3),
-    "hypot": _hypot,
     "exp2": lambda x: 2.0**x,
     "exp10": lambda x: 10.0**x,
     "log2": lambda x: ew.log(x) / math.log(2),
@@ -113,7 +147,12 @@ _COMPOSITES: dict[str, Callable[..., Expr]] = {
     "xlogy": _xlogy,
     "xlog1py": lambda x, y: ew.strong_multiply(x, ew.log1p(y)),
     "entr": lambda x: ew.where(x < 0, -math.inf, -_xlogy(x, x)),
-    "rel_entr": lambda x, y: ew.where((x < 0) | (y < 0), math.inf, _xlogy(x, x / y)),
+    "rel_entr": _relative_entropy,
+    "kl_div": lambda x, y: _relative_entropy(x, y) - x + y,
+    "huber": _huber,
+    "pseudo_huber": lambda delta, r: ew.square(r) / (1 + ew.sqrt(1 + ew.square(r / delta))),
+    "inv_boxcox": _inverse_boxcox,
+    "gammasgn": _gamma_sign,
     "exprel": _exprel,
     "boxcox": lambda x, power: ew.log(x) * _exprel(power * ew.log(x)),
     "boxcox1p": lambda x, power: ew.log1p(x) * _exprel(power * ew.log1p(x)),
@@ -126,8 +165,8 @@ _COMPOSITES: dict[str, Callable[..., Expr]] = {
     "log_rising": _log_rising,
     "poch": _pochhammer,
     "betaln": _betaln,
-    "beta": lambda a, b: ew.exp(_betaln(a, b)),
-    "binom": lambda n, k: ew.exp(-_betaln(n - k + 1, k + 1)) / (n + 1),
+    "beta": _beta,
+    "binom": lambda n, k: 1 / ((n + 1) * _beta(n - k + 1, k + 1)),
     "log_gammainc": log_gammainc,
     "log_gammaincc": log_gammaincc,
     "log_betainc": log_betainc,
@@ -135,6 +174,12 @@ _COMPOSITES: dict[str, Callable[..., Expr]] = {
     "gammaincc": lambda a, x: ew.exp(log_gammaincc(a, x)),
     "betainc": lambda a, b, x: ew.exp(log_betainc(a, b, x)),
     "betaincc": lambda a, b, x: ew.exp(log_betainc(b, a, 1 - x)),
+    "chdtr": lambda df, x: ew.exp(log_gammainc(df / 2, x / 2)),
+    "chdtrc": lambda df, x: ew.exp(log_gammaincc(df / 2, x / 2)),
+    "gdtr": lambda rate, a, x: ew.exp(log_gammainc(a, rate * x)),
+    "gdtrc": lambda rate, a, x: ew.exp(log_gammaincc(a, rate * x)),
+    "pdtr": lambda k, mean: ew.exp(log_gammaincc(ew.floor(k) + 1, mean)),
+    "pdtrc": lambda k, mean: ew.exp(log_gammainc(ew.floor(k) + 1, mean)),
     "stdtr": _student_cdf,
     "i0e": lambda x: ew.ive(0.0, x),
     "i1e": lambda x: ew.ive(1.0, x),
@@ -169,6 +214,23 @@ def where(condition: Any, chosen: Any, otherwise: Any, /) -> Expr:
     return ew.where(condition, chosen, otherwise)
 
 
+@means("select", unless_data=True)
+def select(condlist: Any, choicelist: Any, default: Any = 0) -> Expr:
+    """The choice of the first condition that holds."""
+    if len(condlist) != len(choicelist):
+        raise InputError("select needs as many choices as conditions.")
+    result = as_expr(default)
+    for position in reversed(range(len(condlist))):
+        result = ew.where(condlist[position], choicelist[position], result)
+    return result
+
+
+@means("nan_to_num", unless_data=True)
+def nan_to_num(x: Expr, *, nan: Any = 0.0, posinf: Any = _LARGEST, neginf: Any = -_LARGEST) -> Expr:
+    """Replace what is not finite."""
+    return select([x != x, x == math.inf, x == -math.inf], [nan, posinf, neginf], x)
+
+
 @means("clip")
 def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Expr:
     """Limit values to a range, with either of numpy's spellings of its ends."""
@@ -185,6 +247,7 @@ def round_to(a: Expr, decimals: int = 0) -> Expr:
 
 
 @means("polyval")
+@remembered
 def polyval(p: Any, x: Any) -> Expr:
     """A polynomial with coefficients from the highest power down, by Horner's rule."""
     x = as_expr(x)

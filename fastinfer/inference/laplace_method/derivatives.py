@@ -23,7 +23,7 @@ MOST_FOR_HIGHER_ORDER = 300
 _CALLABLE_STEP = 0.1
 _KINKED_OPERATIONS = frozenset(
     {"absolute", "sign", "floor", "ceil", "rint", "maximum", "minimum", "max"}
-    | {"less", "less_equal", "equal", "not_equal"}
+    | {"less", "less_equal", "equal", "not_equal", "argsort", "fmod"}
 )
 
 Graph = tuple[list[Expr], list[Expr]]

@@ -13,7 +13,7 @@ from fastinfer.inference.likelihood.sandwich import score_products
 from fastinfer.inference.likelihood.surface import Surface
 from fastinfer.inference.peak import Objective, Peak, diagonal_scale, lbfgs
 
-_KINKED = {"absolute", "max", "maximum", "minimum", "sign", "where", "scan"}
+_KINKED = {"absolute", "argsort", "max", "maximum", "minimum", "sign", "where", "scan"}
 
 
 def slide_along_kinks(objective: Objective, point: Array, variances: Array | None = None) -> Array:

@@ -9,13 +9,13 @@ WIDTHS = (1, 2, 3, 4, 7, 8, 9, 13, 25, 33, 70)
 EXACT = {
     1: "negative square absolute sign reciprocal logical_not floor ceil rint sqrt",
     2: "add subtract multiply divide strong_multiply gap maximum minimum less less_equal equal "
-    "not_equal logical_and logical_or expit_from_decay",
+    "not_equal logical_and logical_or fmod expit_from_decay",
     3: "where",
 }
 ROUNDED = {
     1: "exp decay expm1 log log1p log1mexp tanh erf erfc erfcx ndtr log_ndtr ndtri gammaln sin cos "
     "tan arcsin arccos arctan sinh cosh arcsinh arccosh arctanh",
-    2: "power arctan2",
+    2: "power arctan2 hypot",
     3: "multiply_add multiply_subtract subtract_product",
 }
 
@@ -107,6 +107,13 @@ def reductions(kernels, rng):
     for position in range(0, 70, 9):
         values = np.where(np.arange(70) == position, np.nan, 1.0)
         yield single(kernels, "max", [values], (1, 70, 1, 0), 1)
+
+
+@case(rtol=0)
+def sorting(kernels, rng):
+    for length in SIZES[:-1]:
+        for values in (rng.normal(size=(3, length)), rng.choice(EXTREMES, (3, length))):
+            yield single(kernels, "argsort", [values], values.shape, values.size)
 
 
 @case(atol=1e-12)
