@@ -24,8 +24,8 @@ from fastinfer.expr.recipe import written_sources
 from fastinfer.model.nodes import Factor, Node, Observation, Unknown, leaves
 from fastinfer.model.unknowns import require_fit, settled_part
 
-# An infinite number may be a bound or stand for log 0, but cannot be a coefficient.
-_NEEDS_FINITE = {"product", "contract", "multiply"}
+# An infinite number may be a bound or the log of a zero dose, but has no place in a design matrix.
+_NEEDS_FINITE = {"product", "contract"}
 
 
 @contextlib.contextmanager
@@ -112,13 +112,30 @@ def _check_covariates(roots: list[Expr], vetted: set[Expr]) -> None:
     for covariate, must_be_finite in met.items():
         if covariate.number is not None and math.isfinite(covariate.number):
             continue
-        if problem := _first_bad_number(current_value(covariate), must_be_finite):
+        values = current_value(covariate)
+        if _first_bad_number(values, must_be_finite):
+            values = _where_taken(values, covariate, expr.walk(roots))
+        if problem := _first_bad_number(values, must_be_finite):
             problem = next(filter(None, map(_bad_sparse_entry, expr.walk(roots))), problem)
             raise InputError(
                 f"{_source(covariate)} holds {problem}. Drop that row from all the data, or fill "
                 "it in."
             )
     vetted.update(nodes)
+
+
+def _where_taken(values: NDArray[Any], covariate: Expr, nodes: list[Expr]) -> NDArray[Any]:
+    """A covariate with 0 in the rows for which some `np.where` on data takes its other branch."""
+    for node in nodes:
+        if node.op.name != "where" or node.args[0].varies:
+            continue
+        chosen = current_value(node.args[0]) != 0
+        for branch, taken in zip(node.args[1:], (chosen, ~chosen), strict=True):
+            if taken.shape == values.shape[: taken.ndim] and covariate in set(expr.walk([branch])):
+                values = np.where(
+                    taken.reshape(taken.shape + (1,) * (values.ndim - taken.ndim)), values, 0
+                )
+    return values
 
 
 def _first_bad_number(values: NDArray[Any], must_be_finite: bool) -> str:

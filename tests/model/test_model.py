@@ -268,6 +268,15 @@ def test_nan_that_the_model_cleans_away_is_allowed():
     assert m.compile().logp([2.0]) == 2
 
 
+def test_rows_that_a_branch_does_not_take_may_hold_anything():
+    m = fi.Model()
+    b, dose = m.param("b"), m.data("dose", [0.0, np.nan, np.e])
+    m.factor("f", np.where(dose > 0, b * np.log(dose), 0))
+    assert m.compile().value_and_grad([2.0]) == (2, 1)
+    with pytest.raises(fi.InputError, match="NaN at row 1"):
+        m.factor("g", np.where(dose == 0, 0, b * np.log(dose)))
+
+
 def test_a_hierarchical_prior_is_no_part_of_a_likelihood():
     with pytest.raises(fi.ModelError, match=r'param\("u"\).*m.latent'):
         grouped().compile(priors=False)
