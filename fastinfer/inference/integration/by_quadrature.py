@@ -25,6 +25,7 @@ from fastinfer.inference.integration.integral import (
 )
 from fastinfer.inference.integration.landscape import Landscape, survey
 from fastinfer.inference.integration.target import Target
+from fastinfer.inference.peak import Peak, find_peak
 from fastinfer.inference.results import Check, Draws, Marginal, Posterior, Quantity
 from fastinfer.inference.results.marginal import plain
 from fastinfer.seeding import as_generator
@@ -32,10 +33,10 @@ from fastinfer.seeding import as_generator
 if TYPE_CHECKING:
     from fastinfer.inference.integration.lines import LineMarginal
     from fastinfer.inference.integration.marginals import Slicer
-    from fastinfer.inference.peak import Peak
     from fastinfer.model import Density, Model
 
 _LEAST_RTOL = 1e-13
+_CENTRING = 1e-4  # In sds. A rule need not sit exactly on the peak.
 _DRAWS = 4000
 _LATER_SECONDS = 5.0  # The budget of each pass that a question asked of the result sets off.
 _WORTH_A_WARNING = 2e-3
@@ -125,9 +126,10 @@ def quadrature_posterior(
     density, workers = density_of(model), Workers(threads, progress)
     require_rank(rule, density.dim)
     target = target_of(density, tuple(density.natural), workers)
-    land = peaks if isinstance(peaks, Landscape) else survey(density, target, peaks)
+    if not isinstance(peaks, Landscape):
+        peaks = survey(density, target, peaks or [find_peak(density, tolerance=_CENTRING)])
     budget = max_evaluations or default_budget(target, seconds)
-    return QuadraturePosterior(density, land, target, (rtol, rule, budget), workers, rng)
+    return QuadraturePosterior(density, peaks, target, (rtol, rule, budget), workers, rng)
 
 
 class QuadraturePosterior(Posterior):

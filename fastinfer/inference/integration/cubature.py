@@ -78,7 +78,8 @@ class _Cubature:
 
         found = problem.target.run(task, len(parts), len(pieces) * size)
         problem.evaluations += len(pieces) * size
-        return _Boxes(pieces, middles, halves, *map(np.concatenate, zip(*found, strict=True)))
+        joined: list[Any] = [np.concatenate(part) for part in zip(*found, strict=True)]
+        return _Boxes(pieces, middles, halves, *joined)
 
     def halve(self, boxes: _Boxes, chosen: NDArray[np.intp]) -> _Boxes:
         chosen = chosen[np.argsort(boxes.pieces[chosen], kind="stable")]

@@ -70,7 +70,9 @@ class Integral:
 
 def require_rank(rule: str, rank: int) -> None:
     """Refuse an unknown rule, or more unknowns than it takes."""
-    if rank > LIMITS[choice("rule", rule, LIMITS)]:
+    if not (isinstance(rule, str) and rule in LIMITS):
+        choice("rule", rule, LIMITS)
+    if rank > LIMITS[rule]:
         name = "Quadrature" if rule == "auto" else f"The rule {rule!r}"
         instead = 'rule="auto"' if rank <= LIMITS["auto"] else "fi.importance or fi.sample"
         raise LimitError(

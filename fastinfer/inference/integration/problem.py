@@ -76,9 +76,10 @@ def _shelf(heights: list[float], top: float, rank: int) -> float:
     lowest, previous, shelf = top, math.inf, 1.0
     for height, log_radius in zip(heights, _LOG_SHELF_RADII, strict=True):
         shell = height - top + rank * log_radius
+        lowest = height if height < lowest else lowest
         if shell > previous and shell + 2 * log_radius > -25:
-            shelf = math.exp(max(min(lowest, height) - top, -140))
-        lowest, previous = min(lowest, height), shell
+            shelf = math.exp(max(lowest - top, -140))
+        previous = shell
     return shelf
 
 
