@@ -136,6 +136,34 @@ HANDLER(segment_sum) {
     return step + 1;
 }
 
+// Sizes: (entries, rows of the result, its columns, runs, 2, 3). Each entry has two values, and a
+// run with a row and a column of the result; every pair of entries in a run adds one product.
+HANDLER(sparse_contract) {
+    (void)rows;
+    const ptrdiff_t count = step->sizes[0], height = step->sizes[1], width = step->sizes[2];
+    double *out = OPERAND(0);
+    const double *left = OPERAND(1), *right = left + count;
+    const double *run = OPERAND(2), *row = run + count, *column = row + count;
+    memset(out, 0, height * width * sizeof *out);
+    for (ptrdiff_t first = 0, end; first < count; first = end) {
+        for (end = first + 1; end < count && run[end] == run[first];)
+            end++;
+        for (ptrdiff_t i = first; i < end; i++) {
+            if (!is_inside(row[i], height))
+                continue;
+            double *sums = out + (ptrdiff_t)row[i] * width;
+            for (ptrdiff_t j = first; j < end; j++)
+                if (is_inside(column[j], width))
+                    sums[(ptrdiff_t)column[j]] += left[i] * right[j];
+        }
+    }
+    return step + 1;
+}
+
+static fi_handler choose_sparse_contract(const fi_step *step) {
+    return step->sizes[4] == 2 && step->sizes[5] == 3 ? sparse_contract : NULL;
+}
+
 // Size: the order of a matrix, whose lower triangle is copied over its upper one.
 HANDLER(mirror) {
     (void)rows;
@@ -157,6 +185,7 @@ const fi_opcode FI_TARGETED(fi_movement_opcodes)[] = {
     {"scale_rows", 2, {"r01", "r01", "r0"}, choose_scale_rows},
     {"take", 3, {"r02", "12", "r0"}, choose_take},
     {"segment_sum", 3, {"12", "r02", "r0"}, choose_segment_sum},
+    {"sparse_contract", 6, {"12", "40", "50"}, choose_sparse_contract},
     {"mirror", 1, {"00"}, choose_mirror},
     {0},
 };

@@ -1,22 +1,28 @@
 """Forward-mode differentiation in many directions at once, keeping the structure of regressions.
 
-The tangent of a long vector of rows is held as a sum of terms diag(weights) A J, where A is a data
-matrix, a gather, a column of ones or the identity, and J is the tangent of the few values behind
-it. Elementwise work then touches only the weights, and a sum over rows gives X'WX.
+The tangent of a long vector of rows is held as a sum of terms, each weights times a `Design`.
+Elementwise work then touches only the weights, and a sum over rows gives X'WX.
 """
 
 import functools
-from typing import Literal, NamedTuple, TypeAlias
-
-import numpy as np
+from typing import NamedTuple, TypeAlias
 
 from fastinfer.arguments import require_memory
 from fastinfer.errors import ShapeError
+from fastinfer.expr.designs import (
+    FEWEST_SPARSE_COLUMNS,
+    Design,
+    Gather,
+    Matrix,
+    Ones,
+    Sparse,
+    identity,
+)
 from fastinfer.expr.guards import find_guards, finite_part
 from fastinfer.expr.node import Expr, as_expr, constant, variable
 from fastinfer.expr.ops import elementwise as ew
-from fastinfer.expr.ops.gathers import SEGMENT_SUM, TAKE, segment_sum, take
-from fastinfer.expr.ops.products import CONTRACT, PRODUCT, contract, product, swap_last
+from fastinfer.expr.ops.gathers import SEGMENT_SUM, TAKE, take
+from fastinfer.expr.ops.products import CONTRACT, PRODUCT
 from fastinfer.expr.ops.reductions import ARGSORT
 from fastinfer.expr.ops.shapes import (
     BROADCAST,
@@ -25,9 +31,7 @@ from fastinfer.expr.ops.shapes import (
     add_all,
     broadcast,
     place,
-    reduce,
     reshape,
-    sum_all,
     zeros,
 )
 from fastinfer.expr.recipe import replace
@@ -39,20 +43,10 @@ _FEWEST_ROWS = 16  # Below this, the extra instructions of separate terms cost m
 _MOST_TERMS = 24  # A Hessian has a sum for each pair of them.
 
 
-class _Design:
-    """The A J of a term. `values` is the data matrix or the gather's index."""
-
-    def __init__(
-        self, kind: Literal["matrix", "gather", "ones", "identity"], values: Expr, tangent: Expr
-    ):
-        self.kind, self.values, self.tangent = kind, values, tangent
-        self.tainted = False  # Whether a row of it, or its weight, may be a hidden NaN.
-
-
 class _Rows(NamedTuple):
     """A tangent as terms: the weights of each design."""
 
-    terms: dict[_Design, Expr]
+    terms: dict[Design, Expr]
 
 
 _Tangent: TypeAlias = Expr | _Rows
@@ -81,14 +75,13 @@ class _Forward:
     """One pass over a graph. A node without an entry in `tangents` has a tangent of zero."""
 
     def __init__(self, output: Expr, x: Expr, seed: Expr | None):
-        self.identity = None
         if seed is None:
-            seed = self.identity = as_expr(np.eye(x.size).reshape(*x.shape, x.size))
+            seed = identity(x.shape)
         self.output, self.x = output, x
         self.guards = find_guards([output])
         self.columns = seed.shape[-1]
         self.tangents: dict[Expr, _Tangent] = {x: seed}
-        self.designs: dict[Expr, _Design] = {}
+        self.designs: dict[Expr, Design] = {}
         self.expanded: dict[Expr, Expr] = {}
 
     def result(self) -> Expr:
@@ -169,7 +162,7 @@ class _Forward:
         if not _is_long(node):
             parts = [chain(ew.with_last_axis(p), self._dense(arg)) for arg, p in chains]
             return broadcast(add_all(parts), (*node.shape, self.columns))
-        terms: dict[_Design, Expr] = {}
+        terms: dict[Design, Expr] = {}
         for arg, partial in chains:
             for design, weights in self._rows(arg).terms.items():
                 design.tainted |= tainted or op.masks(node)
@@ -184,76 +177,67 @@ class _Forward:
             return tangent
         if node not in self.designs:
             if node.size == 1:
-                self.designs[node] = _Design("ones", node, reshape(tangent, (self.columns,)))
+                self.designs[node] = Ones(reshape(tangent, (self.columns,)))
             else:
-                self.designs[node] = _Design("identity", node, tangent)
-        return _Rows({self.designs[node]: constant(1.0)})
+                self.designs[node] = Design(tangent)
+        return _single(self.designs[node])
 
     def _new_rows(self, node: Expr, moving: list[int]) -> _Rows | None:
-        """The single term of a linear predictor."""
+        """The terms of a linear predictor, or of the rows that are gathered from one."""
         op, args = node.op, node.args
         if not _is_long(node):
             return None
         if op is BROADCAST:
             return self._rows(args[0])
         if op is PRODUCT and moving == [1] and len(args[1]) <= 2 * self.columns:
-            matrix = self.guards.cleaned(node, args[0])
-            return _Rows({_Design("matrix", matrix, self._dense(args[1])): constant(1.0)})
-        if op is TAKE and moving == [0]:
-            effects = self._dense(args[0])
-            effects = finite_part(effects) if args[0] in self.guards.tainted else effects
-            return _Rows({_Design("gather", args[1], effects): constant(1.0)})
-        return None
+            return _single(Matrix(self._dense(args[1]), self.guards.cleaned(node, args[0])))
+        if (op is not TAKE and op is not SEGMENT_SUM) or moving != [0]:
+            return None
+        source, index = args
+        tangent = self.tangents[source]
+        terms = tangent.terms if isinstance(tangent, _Rows) else {}
+        if op is SEGMENT_SUM:
+            return self._sparse_rows(node, terms)
+        if any(isinstance(design, Sparse) and design.rows is index for design in terms):
+            return _Rows(
+                {
+                    design.taken(index): take(broadcast(w, source.shape), index)
+                    for design, w in terms.items()
+                }
+            )
+        effects = self._dense(source)
+        return _single(
+            Gather(finite_part(effects) if source in self.guards.tainted else effects, index)
+        )
+
+    def _sparse_rows(self, node: Expr, terms: dict[Design, Expr]) -> _Rows | None:
+        """The term of a tall sparse matrix times a vector, which is a sum of gathered rows."""
+        if len(terms) != 1 or self.columns < FEWEST_SPARSE_COLUMNS:
+            return None
+        ((design, weights),), rows = terms.items(), node.args[1]
+        if not isinstance(design, Gather) or design.index.varies or rows.varies:
+            return None
+        is_tall = len(node) > len(design.tangent)
+        return (
+            _single(Sparse(design, broadcast(weights, rows.shape), rows, len(node)))
+            if is_tall
+            else None
+        )
 
     def _summed_rows(self, node: Expr, moving: list[int]) -> Expr | None:
         """The tangent of a sum over rows, without expanding the rows' own."""
-        rule = {SUM: self._sum, CONTRACT: self._contract, SEGMENT_SUM: self._segment_sum}.get(
-            node.op
-        )
-        if rule is None or moving != [1 if node.op is CONTRACT else 0]:
+        op, args = node.op, node.args
+        if op not in (SUM, CONTRACT, SEGMENT_SUM) or moving != [1 if op is CONTRACT else 0]:
             return None
-        rows = node.args[moving[0]]
+        rows = args[moving[0]]
         if not isinstance(tangent := self.tangents[rows], _Rows):
             return None
-        terms = tangent.terms.items()
-        return add_all([rule(node, design, broadcast(w, rows.shape)) for design, w in terms])
-
-    def _sum(self, node: Expr, design: _Design, weights: Expr) -> Expr:
-        if design.kind == "ones":
-            return sum_all(weights) * design.tangent
-        if design.kind == "matrix":
-            weights = contract(design.values, weights)
-        elif design.kind == "gather":
-            weights = segment_sum(weights, design.values, len(design.tangent))
-        elif design.tainted and design.tangent is not self.identity:
-            return reduce(SUM, _expand(design, weights), [0])
-        return weights if design.tangent is self.identity else contract(weights, design.tangent)
-
-    def _contract(self, node: Expr, design: _Design, weights: Expr) -> Expr:
-        left = node.args[0]
-        if design.kind == "ones":
-            return ew.with_last_axis(contract(left, weights)) * design.tangent
-        if design.kind == "matrix" and left.ndim == 2:
-            block = contract(left, ew.with_last_axis(weights) * design.values)
-        elif design.kind == "gather" and left.ndim == 2:
-            weighted = ew.with_last_axis(weights) * left
-            block = swap_last(segment_sum(weighted, design.values, len(design.tangent)))
-        else:
-            return contract(left, _expand(design, weights))
-        return self._times_tangent(block, design)
-
-    def _segment_sum(self, node: Expr, design: _Design, weights: Expr) -> Expr:
-        index, count = node.args[1], len(node)
-        same_groups = design.kind == "gather" and design.values is index
-        if design.kind == "ones" or (same_groups and len(design.tangent) == count):
-            return ew.with_last_axis(segment_sum(weights, index, count)) * design.tangent
-        if design.kind == "matrix":
-            block = segment_sum(ew.with_last_axis(weights) * design.values, index, count)
-            return self._times_tangent(block, design)
-        return segment_sum(_expand(design, weights), index, count)
-
-    def _times_tangent(self, block: Expr, design: _Design) -> Expr:
-        return block if design.tangent is self.identity else product(block, design.tangent)
+        terms = [(design, broadcast(w, rows.shape)) for design, w in tangent.terms.items()]
+        if op is SUM:
+            return add_all([design.summed(w) for design, w in terms])
+        if op is CONTRACT:
+            return add_all([design.contracted(w, args[0]) for design, w in terms])
+        return add_all([design.grouped(w, args[1], len(node)) for design, w in terms])
 
     def _dense(self, node: Expr) -> Expr:
         tangent = self.tangents[node]
@@ -263,8 +247,8 @@ class _Forward:
             self.expanded[node] = self._added_up(node, tangent.terms)
         return self.expanded[node]
 
-    def _added_up(self, node: Expr, terms: dict[_Design, Expr]) -> Expr:
-        parts = [_expand(design, weights) for design, weights in terms.items()]
+    def _added_up(self, node: Expr, terms: dict[Design, Expr]) -> Expr:
+        parts = [design.expanded(weights) for design, weights in terms.items()]
         return broadcast(add_all(parts), (*node.shape, self.columns))
 
 
@@ -272,13 +256,5 @@ def _is_long(node: Expr) -> bool:
     return node.ndim == 1 and node.shape[0] >= _FEWEST_ROWS
 
 
-def _expand(design: _Design, weights: Expr) -> Expr:
-    """One term as an array (rows, columns), or as one that broadcasts to it."""
-    rows = design.tangent
-    if design.kind == "matrix":
-        rows = product(design.values, rows)
-    elif design.kind == "gather":
-        rows = take(rows, design.values)
-    elif design.kind == "identity" and design.tainted:
-        return ew.strong_multiply(ew.with_last_axis(weights), rows)
-    return ew.with_last_axis(weights) * rows
+def _single(design: Design) -> _Rows:
+    return _Rows({design: constant(1.0)})

@@ -11,7 +11,12 @@ from fastinfer._kernels.functions import BatchFunction, PointFunction
 from fastinfer.arguments import Array
 from fastinfer.errors import ShapeError
 from fastinfer.reference import engine_functions
-from fastinfer.reference.engine_arrays import MATRIX_FUNCTIONS, sum_segments, take_rows
+from fastinfer.reference.engine_arrays import (
+    MATRIX_FUNCTIONS,
+    contract_sparse,
+    sum_segments,
+    take_rows,
+)
 
 # A name, each operand as (buffer, offset, advance), and the sizes.
 Instruction: TypeAlias = tuple[str, Sequence[tuple[int, int, int]], Sequence[int]]
@@ -169,6 +174,13 @@ def _contract(_: str, at: list[_Operand], rows: int, *sizes: int) -> None:
     out[...] = out + result if accumulate else result
 
 
+def _sparse_contract(_: str, at: list[_Operand], rows: int, *sizes: int) -> None:
+    count, m, n = sizes[:3]
+    at[0].shaped(m, n)[...] = contract_sparse(
+        at[1].shaped(2, count), at[2].shaped(3, count), (m, n)
+    )
+
+
 def _on_matrices(name: str, at: list[_Operand], rows: int, count: int, n: int, *more: int) -> None:
     args: list[Any] = [at[1].shaped(count, n, n)]
     if name.startswith("solve"):
@@ -187,6 +199,7 @@ _INSTRUCTIONS: dict[str, Callable[..., None]] = {
     "argsort": _argsort,
     "product": _product,
     "contract": _contract,
+    "sparse_contract": _sparse_contract,
     **dict.fromkeys(("sum", "dot", "max", "sum_log1p"), _reduce),
     **dict.fromkeys(MATRIX_FUNCTIONS, _on_matrices),
 }

@@ -35,6 +35,19 @@ def sum_segments(rows: NDArray[Any], index: NDArray[Any], count: int) -> Array:
     return sums[:count]
 
 
+def contract_sparse(entries: NDArray[Any], places: NDArray[Any], shape: tuple[int, ...]) -> Array:
+    """AᵀB, from the entries of each, the runs of entries that are rows, and the columns of each."""
+    from scipy.sparse import csr_array
+
+    rows = np.cumsum(np.append(False, places[0, 1:] != places[0, :-1]))[: places.shape[1]]
+    factors = []
+    for values, columns, width in zip(entries, places[1:], shape, strict=True):
+        kept = _inside(columns, width)
+        cells = values[kept], (rows[kept], columns[kept].astype(np.intp))
+        factors.append(csr_array(cells, (len(rows), width), dtype=np.float64))
+    return np.asarray((factors[0].T @ factors[1]).toarray())
+
+
 def _each_matrix(function: Callable[..., Any]) -> Callable[..., Array]:
     """Map a function over stacks of matrices, with NaN where it finds no answer."""
 

@@ -64,6 +64,8 @@ def _work(name: str, sizes: Sequence[int]) -> float:
         return sizes[0] * sizes[1] ** 2 * (3e-9 + _CHEAP * (cubic + columns))
     if name in ("take", "segment_sum"):
         return sizes[0] * (1e-9 + _CHEAP * sizes[2])
+    if name == "sparse_contract":
+        return 1.5e-9 * sizes[0] * max(sizes[0] / max(sizes[3], 1), 1)
     if name == "argsort":
         return 5e-9 * sizes[0] * sizes[1] * math.log2(sizes[1] + 1)
     if name in _REDUCTIONS or name == "scale_rows":

@@ -10,6 +10,7 @@ from fastinfer.expr.ops.gathers import SEGMENT_SUM, TAKE
 from fastinfer.expr.ops.products import CONTRACT, PRODUCT
 from fastinfer.expr.ops.reductions import ARGSORT, CUMSUM, MAX
 from fastinfer.expr.ops.shapes import SUM
+from fastinfer.expr.ops.sparse import SPARSE_CONTRACT
 
 
 def sizes_of(node: Expr, length: int) -> tuple[int, ...]:
@@ -65,6 +66,7 @@ _SIZES: dict[Op, Callable[[Expr, int], tuple[int, ...]]] = {
     PRODUCT: lambda x, length: (len(x) // length, len(x.args[1]), _width(x)),
     TAKE: lambda x, length: (len(x) // length, len(x.args[0]), _width(x)),
     SEGMENT_SUM: lambda x, length: (len(x.args[0]) // length, len(x), _width(x)),
+    SPARSE_CONTRACT: lambda x, _: (x.args[0].shape[1], *x.params, 2, 3),
     CHOLESKY: lambda x, _: _matrices(x),
     SOLVE_TRIANGULAR: lambda x, _: (*_matrices(x), x.shape[-1], int(x.params[0])),
 }

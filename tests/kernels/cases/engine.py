@@ -93,6 +93,9 @@ def gathers(kernels, rng):
             table, rows = rng.normal(size=(6, width)), rng.normal(size=(count, width))
             yield single(kernels, "take", [table, index], (count, 6, width), count * width)
             yield single(kernels, "segment_sum", [rows, index], (count, 6, width), 6 * width)
+            places = np.stack([np.arange(count) // width, index, rng.permutation(index)])
+            data = [rng.normal(size=(2, count)), places]
+            yield single(kernels, "sparse_contract", data, (count, 6, 5, count, 2, 3), 30)
 
 
 @case(atol=1e-12)
