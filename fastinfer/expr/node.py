@@ -25,6 +25,7 @@ Values: TypeAlias = NDArray[Any]
 OPS: dict[str, Op] = {}
 # What numpy functions and Python's operators mean for expressions, by name; `tracing` fills it.
 MEANINGS: dict[str, Callable[..., Any]] = {}
+_LIBRARIES = ("fastinfer.", "numpy", "scipy", "pandas", "polars", "IPython")
 
 
 class Op:
@@ -114,7 +115,8 @@ class Expr:
     """
 
     __slots__ = (
-        "args", "number", "op", "params", "plate", "plates", "recipe", "shape", "value", "varies"
+        "args", "counted", "number", "op", "params", "plate", "plates", "recipe", "shape", "value",
+        "varies",
     )  # fmt: skip
     __array_priority__ = 1000
     __pandas_priority__ = 5000
@@ -131,6 +133,7 @@ class Expr:
                 break
         self.value: Any = None  # The array of a leaf or of precomputed work.
         self.number: float | None = None  # The value of a scalar constant.
+        self.counted = False  # Whether the user's code took its length, which is then fixed.
         self.recipe: Recipe | None = None
         self.plates: tuple[Any, ...] = ()  # The plate of each axis, to select by label.
         self.plate: Any = None  # The plate that an index points into.
@@ -205,12 +208,17 @@ class Expr:
         return _method("transpose")(self, axes[0] if len(axes) == 1 else axes or None)
 
     def __len__(self) -> int:
+        return self._length()
+
+    def _length(self) -> int:
         if not self.shape:
             raise TraceError(f"The scalar {self.describe()} has no length.")
+        if not sys._getframe(2).f_globals.get("__name__", "").startswith(_LIBRARIES):
+            self.counted = True
         return self.shape[0]
 
     def __iter__(self) -> Iterator[Expr]:
-        return map(self.__getitem__, range(len(self)))
+        return map(self.__getitem__, range(self._length()))
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
         if method == "__call__" and not kwargs and ufunc.__name__ in MEANINGS:
@@ -247,7 +255,7 @@ class Expr:
 
     def __reduce__(self) -> tuple[Any, ...]:
         fields = (self.op, self.args, self.params, self.shape, self.value, self.number, self.recipe)
-        labels = {"plate": self.plate, "plates": self.plates}
+        labels = {"plate": self.plate, "plates": self.plates, "counted": self.counted}
         return _restored, (_Ancestors.of(self), *fields), (None, labels)
 
 

@@ -114,6 +114,33 @@ def test_data_of_another_length_flow_through_every_shape(length):
     assert value(output) == pytest.approx(function(AT, new_y, new_group), rel=1e-11)
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda beta, y: np.split(beta[0] * y, [2])[1],
+        lambda beta, y: np.array_split(beta[0] * y, 2)[1],
+        lambda beta, y: np.polyval(y, beta),
+        lambda beta, y: np.linalg.matrix_power(np.outer(y, y) * beta[0], 0),
+        lambda beta, y: np.convolve(np.pad(y * beta[1], 1), beta) + np.median(y * beta[0]),
+        lambda beta, y: fi.math.logdet(np.diag(y * beta[1])) + sp.loggamma(y * beta[0]),
+    ],
+)
+def test_a_model_follows_data_of_another_length(function):
+    m, new = fi.Model(), np.linspace(0.1, 1, 9)
+    m.factor("f", function(m.param("beta", shape=3), m.data("y", [0.5, 0.2, 0.7])))
+    assert m.with_data(y=new).compile().logp(AT) == pytest.approx(np.sum(function(AT, new)))
+
+
+@pytest.mark.parametrize("function", [lambda y: y.sum() / len(y), lambda y: sum(2 * y)])
+def test_a_length_that_python_has_used_cannot_change(function):
+    m = fi.Model()
+    m.factor("f", m.param("a") * function(m.data("y", [1.0, 2.0])))
+    refit = pickle.loads(pickle.dumps(m)).with_data(y=[3.0, 5.0])
+    assert refit.compile().logp([1.0]) == function(np.array([3.0, 5.0]))
+    with pytest.raises(fi.ShapeError, match=r"len\(\) or a Python loop"):
+        refit.with_data(y=[1.0, 2.0, 3.0]).compile()
+
+
 def test_a_replaced_index_is_checked_again():
     group = expr.data("group", [0, 1])
     with pytest.raises(IndexError, match="index 7"):

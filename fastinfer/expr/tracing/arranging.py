@@ -238,10 +238,18 @@ def rearranged(function: Callable[..., Any], a: Any, *args: Any, **kwargs: Any) 
 
 
 def _split(function: Callable[..., Any], ary: Expr, sections: Any, axis: int = 0) -> list[Expr]:
-    axis = one_axis(axis, ary.ndim)
-    pieces = function(np.arange(ary.shape[axis]), sections)
-    spans = [slice(piece[0], piece[-1] + 1) if len(piece) else slice(0) for piece in pieces]
-    return [ary[(*[slice(None)] * axis, span)] for span in spans]
+    count = len(sections) + 1 if np.ndim(sections) else sections
+    return [_piece(function, ary, sections, one_axis(axis, ary.ndim), k) for k in range(count)]
+
+
+@remembered
+def _piece(function: Callable[..., Any], x: Expr, sections: Any, axis: int, number: int) -> Expr:
+    cuts = evaluate([as_expr(sections)])[0].astype(int)[()]
+    try:
+        piece = function(np.arange(x.shape[axis]), cuts)[number]
+    except ValueError as error:
+        raise ShapeError(f"The {x.describe()}, of shape {x.shape}: {error}.") from None
+    return x[(*[slice(None)] * axis, slice(piece[0], piece[-1] + 1) if len(piece) else slice(0))]
 
 
 MEANINGS.update(

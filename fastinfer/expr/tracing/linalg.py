@@ -228,7 +228,7 @@ def det(a: Any) -> Expr:
 def logdet(a: Any) -> Expr:
     """The log of the determinant; NaN where that is negative."""
     sign, log_magnitude = slogdet(a)
-    return ew.where(sign < 0, math.nan, log_magnitude)
+    return log_magnitude + ew.log(ew.stop_gradient(sign))
 
 
 @means("linalg.norm")
@@ -245,6 +245,7 @@ def norm(x: Expr, ord: Any = None, axis: Any = None, keepdims: bool = False) -> 
 
 
 @means("linalg.matrix_power")
+@remembered
 def matrix_power(a: Expr, n: int) -> Expr:
     """`np.linalg.matrix_power`, by repeated squaring."""
     if n < 0:

@@ -15,7 +15,7 @@ from fastinfer.expr.recipe import remembered
 from fastinfer.expr.tracing.arranging import concatenate
 from fastinfer.expr.tracing.dispatch import means
 from fastinfer.expr.tracing.indexing import take_along_axis
-from fastinfer.expr.tracing.reducing import along_one_axis, any_true, largest, smallest
+from fastinfer.expr.tracing.reducing import along_one_axis, largest, smallest
 
 
 def _last(a: Any, axis: int | None) -> tuple[Expr, int]:
@@ -67,7 +67,7 @@ def quantile(a: Any, q: Any, axis: int | None = None) -> Expr:
     below, above = rows[ew.floor(position)], rows[ew.ceil(position)]
     share = reshape(position - ew.floor(position), position.shape + (1,) * (x.ndim - 1))
     between = below + ew.strong_multiply(share, ew.gap(above, below))
-    return ew.where(any_true(x != x, -1), math.nan, between)
+    return ew.where(rows[-1] == rows[-1], between, rows[-1])  # NaN sorts last.
 
 
 @means("percentile", unless_data=True)

@@ -160,7 +160,7 @@ _COMPOSITES: dict[str, Callable[..., Expr]] = {
     "erfcinv": lambda x: -ew.ndtri(x / 2) / _ROOT_2,
     "gamma": _gamma,
     "rgamma": lambda x: 1 / _gamma(x),
-    "loggamma": lambda x: ew.where(x < 0, math.nan, ew.gammaln(x)),
+    "loggamma": lambda x: ew.gammaln(x) + ew.log(ew.sign(x) + (x == 0)),
     "psi digamma": lambda x: ew.polygamma(0.0, x),
     "log_rising": _log_rising,
     "poch": _pochhammer,
