@@ -16,7 +16,7 @@ from fastinfer.expr.ops.shapes import SUM, reduce, reshape, sum_all
 from fastinfer.expr.ops.sparse import sparse_contract
 
 FEWEST_SPARSE_COLUMNS = 32  # With fewer directions, dense rows cost no more.
-_IDENTITY = ("identity",)
+_IDENTITY = (np.eye,)  # The parameters that mark a seed as the identity.
 
 
 def identity(shape: Shape) -> Expr:

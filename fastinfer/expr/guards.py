@@ -71,9 +71,9 @@ def find_guards(outputs: Sequence[Expr], *, masked: bool = False) -> Guards:
     return guards
 
 
-def holder_for(leaf: Expr) -> Expr:
+def holder_for(leaf: Expr, finite: bool) -> Expr:
     """Data without values, which remember only whether those were all finite."""
-    return Expr(DATA, (), (leaf.name or "data", is_finite(leaf)), leaf.shape)
+    return Expr(DATA, (), (leaf.name or "data", finite), leaf.shape)
 
 
 def is_finite(leaf: Expr) -> bool:

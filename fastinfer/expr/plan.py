@@ -54,12 +54,13 @@ class Plan:
         for leaf in leaves:
             if leaf.op is VARIABLE:
                 raise TraceError(f"{leaf.describe()} has no value here. Is it from another model?")
+        finite = tuple(map(is_finite, leaves))
 
         def make() -> Plan:
-            holders = {leaf: holder_for(leaf) for leaf in leaves}
+            holders = dict(zip(leaves, map(holder_for, leaves, finite), strict=True))
             return cls(inputs, simplify(replace(outputs, holders)), list(holders.values()))
 
-        plan = make() if cache is None else cache.get((key, *map(is_finite, leaves)), make)
+        plan = make() if cache is None else cache.get((key, finite), make)
         return plan, {holder: leaf.value for holder, leaf in zip(plan.holders, leaves, strict=True)}
 
     def derive(self, rule: Callable[..., Graph], *static: Hashable) -> Plan:

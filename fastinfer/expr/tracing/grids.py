@@ -10,7 +10,7 @@ from fastinfer.expr.node import Expr, as_expr
 from fastinfer.expr.ops.products import product
 from fastinfer.expr.ops.shapes import add_all, broadcast, move_axis, select
 from fastinfer.expr.recipe import remembered
-from fastinfer.expr.tracing.arranging import broadcast_with, concatenate, rearranged, stack
+from fastinfer.expr.tracing.arranging import broadcast_with, concatenate, rearranged
 from fastinfer.expr.tracing.dispatch import means, one_axis
 from fastinfer.expr.tracing.reducing import total
 
@@ -106,7 +106,7 @@ def linspace(start: Any, stop: Any, num: int = 50, endpoint: bool = True) -> Exp
 def vander(x: Expr, N: int | None = None, increasing: bool = False) -> Expr:
     """`np.vander`."""
     powers = range(len(x) if N is None else N)
-    return stack([x**power for power in powers[:: 1 if increasing else -1]], 1)
+    return as_expr([x**power for power in powers[:: 1 if increasing else -1]]).T
 
 
 @means("meshgrid")

@@ -248,13 +248,15 @@ def norm(x: Expr, ord: Any = None, axis: Any = None, keepdims: bool = False) -> 
 @remembered
 def matrix_power(a: Expr, n: int) -> Expr:
     """`np.linalg.matrix_power`, by repeated squaring."""
-    if n < 0:
-        return matrix_power(inv(a), -n)
+    return _power(inv(a), -n) if n < 0 else _power(a, n)
+
+
+def _power(a: Expr, n: int) -> Expr:
     if n == 0:
         return ew.add(np.zeros_like(a), np.eye(a.shape[-1]))
     if n == 1:
         return _square("matrix_power", a)
-    even = matrix_power(a @ a, n // 2)
+    even = _power(a @ a, n // 2)
     return even @ a if n % 2 else even
 
 
