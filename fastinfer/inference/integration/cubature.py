@@ -78,8 +78,9 @@ class _Cubature:
 
         found = problem.target.run(task, len(parts), len(pieces) * size)
         problem.evaluations += len(pieces) * size
-        joined: list[Any] = [np.concatenate(part) for part in zip(*found, strict=True)]
-        return _Boxes(pieces, middles, halves, *joined)
+        joined: list[Any] = list(zip(*found, strict=True))
+        sums, errors, axes = (np.concatenate(part) for part in joined)
+        return _Boxes(pieces, middles, halves, sums, errors, axes)
 
     def halve(self, boxes: _Boxes, chosen: NDArray[np.intp]) -> _Boxes:
         chosen = chosen[np.argsort(boxes.pieces[chosen], kind="stable")]
