@@ -95,7 +95,7 @@ class _Cubature:
         np.maximum(children.errors, unexplained / 2, out=children.errors)
         rest = np.ones(len(boxes.pieces), dtype=bool)
         rest[chosen] = False
-        joined = [
+        joined: list[Any] = [
             np.concatenate([old[rest], new]) for old, new in zip(boxes, children, strict=True)
         ]
         return _Boxes(*joined)
