@@ -98,7 +98,7 @@ def convolve(a: Any, v: Any, mode: str = "full") -> Expr:
 def linspace(start: Any, stop: Any, num: int = 50, endpoint: bool = True) -> Expr:
     """`np.linspace`."""
     shares = np.linspace(0, 1, num, endpoint).reshape(-1, *[1] * max(np.ndim(start), np.ndim(stop)))
-    return as_expr(1 - shares) * start + as_expr(shares) * stop
+    return as_expr(1 - shares) * as_expr(start) + as_expr(shares) * as_expr(stop)
 
 
 @means("vander", unless_data=True)

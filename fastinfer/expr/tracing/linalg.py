@@ -241,7 +241,7 @@ def norm(x: Expr, ord: Any = None, axis: Any = None, keepdims: bool = False) -> 
         raise TraceError(f"np.linalg.norm with ord={ord!r} is not supported on {x!r}.")
     if ord == math.inf:
         return largest(abs(x), axis, keepdims=keepdims)
-    return total(abs(x) ** ord, axis, keepdims=keepdims) ** (1 / ord)
+    return ew.power(total(abs(x) ** ord, axis, keepdims=keepdims), 1 / ord)
 
 
 @means("linalg.matrix_power")
