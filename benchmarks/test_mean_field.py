@@ -36,7 +36,7 @@ def solver(library, field, tol, max_sweeps):
 @pytest.mark.parametrize("side", [512, 4096])
 def test_full_sweeps(benchmark, side, library):
     benchmark.group = f"100 sweeps, {side} x {side}, float32"
-    rounds = 7 if side == 512 else 1 if library == "numpy" else 2
+    rounds = 7 if side == 512 else 1 if library == "numpy" else 3
     benchmark.pedantic(solver(library, random_field(side, side), 0, 100), rounds=rounds)
 
 
@@ -50,10 +50,12 @@ def test_to_tolerance(benchmark, picture, library):
 
 
 @pytest.mark.parametrize("library", ["fastinfer", "jax"])
-@pytest.mark.parametrize("sweeps", [5, 20])
+@pytest.mark.parametrize("sweeps", [10, 50])
 def test_potts(benchmark, sweeps, library):
     benchmark.group = f"Potts, 512 x 512, 21 labels, {sweeps} sweeps"
-    benchmark.pedantic(solver(library, random_field(512, 512, 21), 0, sweeps), rounds=3)
+    benchmark.pedantic(
+        solver(library, random_field(512, 512, 21), 0, sweeps), rounds=3, warmup_rounds=1
+    )
 
 
 @pytest.mark.all_cpus

@@ -111,4 +111,4 @@ def test_glass(benchmark, library):
 def test_threads(benchmark, threads):
     benchmark.group = "Metropolis, L = 2048, 1000 sweeps"
     run = functools.partial(ising.sample, torus(2048), 1000, 0, 1, "metropolis", threads=threads)
-    benchmark.pedantic(run, rounds=2)
+    benchmark.pedantic(run, rounds=3)

@@ -18,7 +18,6 @@ FI_INLINE void measure_visit(int degree, bool weighted, const fi_lattice *lattic
             vreal bonds = add_neighbours(degree, weighted, &s, cell, rsplat(0));
             vreal finite = rwhere(rabs(field) < (real)__builtin_inf(), field);
             gain += rwhere(live, q * rfma(bonds, rsplat(0.5), finite));
-            loss += rwhere(live, ising ? rspin_negentropy(q) : rxlogx(q));
             vreal lean = rabs(q - even);
             if (!rmask_bits(lean < level))
                 continue;
@@ -27,6 +26,12 @@ FI_INLINE void measure_visit(int degree, bool weighted, const fi_lattice *lattic
                 lean += rwhere(other != 0, rabs(other - even));
             }
             undecided += rwhere(live & (lean < level), rsplat(1));
+        }
+        // A loop of its own, where the long logarithms overlap.
+        for (int64_t k = 0; k < SUM_CELLS; k += LANES) {
+            vreal q = rload(s.own + start + k);
+            loss += rwhere(holds_site(rload(s.field + start + k)),
+                           ising ? rspin_negentropy(q) : rxlogx(q));
         }
         totals[ENERGY] -= rsum(gain);
         totals[ENTROPY] -= rsum(loss);

@@ -33,7 +33,7 @@ class Grid(SpinModel):
         self.shape, self.dtype = lattice.shape, field.dtype
         self.labels = field.shape[-1] if field.ndim > len(self.shape) else None
         self.temperature = checked_temperature(temperature)
-        self.field_range = field_range("field", field)
+        self.field_range = field_range("log_prob" if self.labels else "field", field)
         require_memory("This grid", 3 * field.nbytes)
         self.packed_field = lattice.pack(field, np.nan)
         self.packed_coupling: float | Reals
@@ -158,12 +158,12 @@ def potts(
             "least 2 labels."
         )
     lattice = _checked_lattice("log_prob", values.shape[:-1], neighbors, periodic)
-    if not values.max() < np.inf:
-        refuse("log_prob", values, ~(values < np.inf), "use -inf to rule a label out")
     couplings = _couplings(lattice, coupling)
     if guide is not None and lattice.steps:
         couplings = _follow_guide(lattice, couplings, float_array("guide", guide))
     model = Grid(lattice, values, couplings, temperature)
+    if model.field_range[1] == np.inf:
+        refuse("log_prob", values, values == np.inf, "use -inf to rule the other labels out")
     if model.field_range[0] == -np.inf:
         best = values.max(axis=-1)
         refuse("log_prob", best, best == -np.inf, "every label is ruled out at that site")

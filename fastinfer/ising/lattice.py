@@ -36,10 +36,10 @@ class Geometry(NamedTuple):
     kinds: NDArray[np.uint8]
 
 
-def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
-    """Allocate an array that starts on a cache line."""
+def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+    """Allocate an array of zeros that starts on a cache line."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    raw = np.empty(size + _CACHE_LINE, np.uint8)
+    raw = np.zeros(size + _CACHE_LINE, np.uint8)
     skip = -raw.ctypes.data % _CACHE_LINE
     return raw[skip : skip + size].view(dtype).reshape(shape)
 
@@ -93,14 +93,14 @@ class Lattice:
         """
         rows = self._as_rows(np.ascontiguousarray(values))
         if out is None:
-            out = aligned_empty((rows.shape[2], self.colours, self.length), values.dtype)
+            out = aligned_zeros((rows.shape[2], self.colours, self.length), values.dtype)
         out.fill(padding)
         kernels.pack(self._row_starts, rows, out)
         return out
 
     def pack_bonds(self, couplings: list[Reals]) -> Reals:
         """Lay out one array of couplings per step, ghosts included."""
-        packed = aligned_empty((len(couplings), self.colours, self.length), couplings[0].dtype)
+        packed = aligned_zeros((len(couplings), self.colours, self.length), couplings[0].dtype)
         _, _, ghosts, sources = self._ghosts
         for values, plane in zip(couplings, packed, strict=True):
             cells = self.pack(values, 0.0, plane[None]).reshape(-1)
@@ -115,12 +115,12 @@ class Lattice:
         return out.reshape(self.shape + (len(packed),) * (len(packed) > 1))
 
     def state_and_output(self, labels: int, dtype: DTypeLike) -> tuple[Reals, Reals | None]:
-        """Allocate cells, and room to unpack them that overlaps them as far as is safe."""
+        """Allocate cells of zero, and room to unpack them that overlaps them as far as is safe."""
         shape = (labels, self.colours, self.length)
         if labels > 1:
-            return aligned_empty(shape, dtype), None
+            return aligned_zeros(shape, dtype), None
         lead = _round_up(self.size - self.size // self.colours + self._width, _GRAIN)
-        shared = aligned_empty((lead + math.prod(shape),), dtype)
+        shared = aligned_zeros((lead + math.prod(shape),), dtype)
         return shared[lead:].reshape(shape), shared[: self.size]
 
     def geometry(self, slab_cells: int) -> Geometry:

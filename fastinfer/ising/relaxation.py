@@ -17,7 +17,8 @@ from fastinfer.ising.model import SpinModel
 UNDECIDED = 0.01
 
 _SLAB_CELLS = 4096
-_SWEEPS_PER_PASS = 8
+_SWEEPS_PER_CHECK = 8
+_SWEEPS_PER_PASS = 20
 _CALL_SECONDS = 0.01
 # Settled tiles drift while their neighbours creep, so they are skipped at a stricter threshold
 # than the sweep that confirms convergence applies.
@@ -97,14 +98,14 @@ def relaxation(model: SpinModel, threads: int) -> Relaxation:
 
 
 class _OnLattice(Relaxation):
-    sweeps_per_check = _SWEEPS_PER_PASS
+    sweeps_per_check = _SWEEPS_PER_CHECK
 
     def __init__(self, model: Grid, threads: int):
         super().__init__(model)
         labels, self.lattice = model.labels or 1, model.lattice
         self.field, self.coupling = model.packed_field, model.packed_coupling
         self.geometry = self.lattice.geometry(
-            _SLAB_CELLS * (1 + (model.size > 1 << 23)) // min(labels, 2)
+            _SLAB_CELLS * (1 + (model.size > 1 << 23)) // min(labels, 8)
         )
         self.state, self.output = self.lattice.state_and_output(labels, model.dtype)
         self.moved = np.zeros_like(self.geometry.kinds)
@@ -116,7 +117,6 @@ class _OnLattice(Relaxation):
         if means is not None:
             self.lattice.pack(means.astype(self.state.dtype, copy=False), 0.0, self.state)
             return
-        self.state.fill(0)
         coupling, self.coupling = self.coupling, 0.0
         self._sweep(np.full(1, beta), 0.0, False, Control())
         self.coupling = coupling
@@ -124,7 +124,8 @@ class _OnLattice(Relaxation):
     def _sweep(self, betas: Array, tolerance: float, skip: bool, control: Control) -> int:
         seconds = self.seconds * (self.work_share if skip else 1)
         size = 2 * self.field.nbytes
-        bands = Bands(self.geometry, seconds, size, min(len(betas), _SWEEPS_PER_PASS), self.threads)
+        depth = min(len(betas), _SWEEPS_PER_CHECK if self.model.labels else _SWEEPS_PER_PASS)
+        bands = Bands(self.geometry, seconds, size, depth, self.threads)
         moves = np.zeros((len(betas), bands.slabs), np.int64)
         arrays = (self.field, self.coupling, self.state, betas)
         tolerance = tolerance and max(tolerance, 1e-30)

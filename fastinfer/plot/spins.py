@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from fastinfer.extras import require
 from fastinfer.ising.marginals import Marginals
 from fastinfer.ising.monte_carlo.run import Run
 from fastinfer.plot.figure import panels
@@ -45,4 +46,5 @@ def _draw(panel: Any, values: Any, title: str, colours: str, low: float, high: f
         return
     plane = values[len(values) // 2] if values.ndim == 3 else values
     shown = panel.imshow(plane, colours, vmin=low, vmax=high, interpolation="nearest")
-    panel.figure.colorbar(shown, ax=panel)
+    whole = require("matplotlib.ticker", "A plot").MaxNLocator(integer=True)
+    panel.figure.colorbar(shown, ax=panel, ticks=whole if values.dtype.kind == "i" else None)

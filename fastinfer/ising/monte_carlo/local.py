@@ -12,7 +12,7 @@ from fastinfer.arguments import Array
 from fastinfer.ising.adjacency import Adjacency
 from fastinfer.ising.bands import Band, Bands
 from fastinfer.ising.grids import Grid
-from fastinfer.ising.lattice import Reals, aligned_empty
+from fastinfer.ising.lattice import Reals, aligned_zeros
 from fastinfer.ising.model import SpinModel
 from fastinfer.ising.monte_carlo.walker import Spins, Walker
 from fastinfer.seeding import Words, new_streams
@@ -148,8 +148,8 @@ class UniformChain(LatticeChain):
 
     def _allocate(self, spins: Spins) -> None:
         packed = self.model.lattice.pack(spins.astype(np.float32), 0.0)
-        self.cells = aligned_empty((3, *packed.shape[1:]), np.int8)
-        self.cells[1], self.cells[2] = packed[0], 0
+        self.cells = aligned_zeros((3, *packed.shape[1:]), np.int8)
+        self.cells[1] = packed[0]
         self.cells[0] = -np.abs(self.cells[1])
         self.tally = packed[0]
         self.seconds = 1.5e-10 * self.tally.size

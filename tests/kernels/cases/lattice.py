@@ -41,7 +41,7 @@ def bands_of(geometry, sweeps):
 @case()
 def packing(kernels, rng):
     for dtype, colours, labels, width in itertools.product(
-        (np.float32, np.float64), (2, 3), (1, 3), (1, 2, 15, 16, 33, 200)
+        (np.float32, np.float64), (2, 3), (1, 3, 9), (1, 2, 15, 16, 33, 200)
     ):
         natural = rng.normal(size=(3, width, labels)).astype(dtype)
         starts = 5 + (width + 1) * np.arange(3)
