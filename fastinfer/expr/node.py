@@ -28,6 +28,22 @@ MEANINGS: dict[str, Callable[..., Any]] = {}
 _LIBRARIES = ("fastinfer.", "numpy", "scipy", "pandas", "polars", "IPython")
 
 
+def _is_user(depth: int) -> bool:
+    """Whether the code that many calls above the caller is not a library's."""
+    return not sys._getframe(depth + 1).f_globals.get("__name__", "").startswith(_LIBRARIES)
+
+
+class DataShape(tuple[int, ...]):
+    """The shape of replaceable data, which notes when the user's code reads the length from it."""
+
+    counted = False
+
+    def __getitem__(self, axis: Any) -> Any:
+        if axis in (0, -len(self)) and _is_user(depth=1):
+            self.counted = True
+        return super().__getitem__(axis)
+
+
 class Op:
     """A primitive operation: its shape rule, its numpy meaning and its derivative rules."""
 
@@ -148,6 +164,8 @@ class Expr:
 
     @property
     def size(self) -> int:
+        if type(self.shape) is DataShape and _is_user(depth=1):
+            self.counted = True
         return math.prod(self.shape)
 
     @property
@@ -213,8 +231,7 @@ class Expr:
     def _length(self) -> int:
         if not self.shape:
             raise TraceError(f"The scalar {self.describe()} has no length.")
-        if not sys._getframe(2).f_globals.get("__name__", "").startswith(_LIBRARIES):
-            self.counted = True
+        self.counted = self.counted or _is_user(depth=2)
         return self.shape[0]
 
     def __iter__(self) -> Iterator[Expr]:
@@ -339,7 +356,8 @@ def _owned(name: str, values: Any, copy: bool, keep: str) -> Values:
 
 
 def _leaf(op: Op, params: tuple[Any, ...], array: Values) -> Expr:
-    node = Expr(op, (), params, array.shape)
+    is_replaceable = op is DATA and array.ndim
+    node = Expr(op, (), params, DataShape(array.shape) if is_replaceable else array.shape)
     node.value = array.view()
     node.value.flags.writeable = False
     return node

@@ -98,17 +98,18 @@ def substitute(roots: Iterable[Expr], replacements: Mapping[Expr, Expr]) -> list
             new[node] = node.recipe.remake(new)
         else:
             new[node] = node.op(*[new[arg] for arg in node.args], params=node.params)
-    for old in filter(lambda node: node.counted, new):
-        _require_same_length(old, new[old])
+    for old in new:
+        if old.counted or getattr(old.shape, "counted", False):
+            _require_same_length(old, new[old])
     return [new[root] for root in roots]
 
 
 def _require_same_length(old: Expr, new: Expr) -> None:
     if old.shape[:1] != new.shape[:1]:
         raise ShapeError(
-            f"len() or a Python loop fixed the length of the {old.describe()} at {len(old)}, so it "
-            f"cannot take the shape {new.shape}. Use np.mean, np.ones_like(y).sum() or fi.scan, "
-            "which follow the length, or build the model again."
+            f"len(), .size, .shape[0] or a Python loop fixed the length of the {old.describe()} at "
+            f"{len(old)}, so it cannot take the shape {new.shape}. Use np.mean, fi.scan or "
+            "np.ones_like(y).sum(), which follow the length, or build the model again."
         )
     new.counted = True
 

@@ -131,13 +131,21 @@ def test_a_model_follows_data_of_another_length(function):
     assert m.with_data(y=new).compile().logp(AT) == pytest.approx(np.sum(function(AT, new)))
 
 
-@pytest.mark.parametrize("function", [lambda y: y.sum() / len(y), lambda y: sum(2 * y)])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda y: y.sum() / len(y),
+        lambda y: sum(2 * y),
+        lambda y: y.sum() / y.size,
+        lambda y: y.sum() / (y + 1).shape[0],
+    ],
+)
 def test_a_length_that_python_has_used_cannot_change(function):
     m = fi.Model()
     m.factor("f", m.param("a") * function(m.data("y", [1.0, 2.0])))
     refit = pickle.loads(pickle.dumps(m)).with_data(y=[3.0, 5.0])
     assert refit.compile().logp([1.0]) == function(np.array([3.0, 5.0]))
-    with pytest.raises(fi.ShapeError, match=r"len\(\) or a Python loop"):
+    with pytest.raises(fi.ShapeError, match=r"or a Python loop fixed the length"):
         refit.with_data(y=[1.0, 2.0, 3.0]).compile()
 
 
