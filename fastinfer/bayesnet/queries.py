@@ -55,8 +55,8 @@ def query(
         The bytes that exact inference may take; by default, half of what the process may use.
     **options
         `rng`, `threads` and `progress`, which only the sampling methods use. Those also take
-        `draws`, and Gibbs `chains` and `warmup`. Mean-field and loopy take `tol`, `max_sweeps` and
-        `check`, and loopy `damping`.
+        `draws`, and Gibbs `chains` and `warmup`. Mean-field and loopy take `tol` and `max_sweeps`,
+        and loopy `damping`. ``check=False`` spares any of the four its comparison with another.
 
     Examples
     --------

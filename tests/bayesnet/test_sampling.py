@@ -98,6 +98,32 @@ def test_likelihood_weighting_says_when_a_few_weights_dominate():
         assert not bayesnet.query(net, {"sign": 1}, method="likelihood_weighting", rng=0).check
 
 
+@pytest.mark.parametrize("method", ["likelihood_weighting", "gibbs"])
+@pytest.mark.parametrize(("side", "against"), [(2, "exact"), (24, "loopy")])
+def test_a_sampler_fails_its_check_if_it_never_meets_the_likeliest_cause(method, side, against):
+    net, corner = examples.grid(side), f"{side - 1},{side - 1}"
+    net.add("rare", 2, [1 - 1e-9, 1e-9])
+    net.add("copy", 2, np.eye(2), ["rare"])
+    net.add("sign", 2, [[1 - 1e-11, 1e-11], [0, 1]], ["copy"])
+    net.add("effect", 2, [[0.7, 0.3], [0.4, 0.6]], ["copy"])
+    options = {"method": method, "draws": 400, "rng": 0}
+    assert bayesnet.query(net, {corner: 0, "sign": 0}, "effect", **options).check.passed
+    with pytest.warns(fi.InferenceWarning, match="take more draws"):
+        answer = bayesnet.query(net, {corner: 0, "sign": 1}, "effect", **options)
+    assert (answer.check.passed, answer.check.against) == (False, against)
+    assert bayesnet.query(net, {"sign": 1}, "effect", check=False, **options).check.passed is None
+
+
+@pytest.mark.parametrize("method", ["likelihood_weighting", "gibbs"])
+def test_a_state_that_was_never_drawn_still_has_an_error(method):
+    net = bayesnet.Network()
+    net.add("rare", 2, [1 - 1e-8, 1e-8])
+    net.add("copy", 2, np.eye(2), ["rare"])
+    answer = bayesnet.query(net, method=method, rng=0)
+    assert answer["copy"]["1"] == 0
+    assert 1e-6 < answer["copy"].se["1"] < 1e-4
+
+
 @pytest.mark.parametrize("method", ["likelihood_weighting", "gibbs", "mean_field", "loopy"])
 def test_approximate_methods_name_impossible_evidence(method):
     with pytest.raises(bayesnet.ImpossibleEvidenceError):

@@ -9,9 +9,10 @@ import numpy as np
 from fastinfer._kernels import network_sampling, runner
 from fastinfer._kernels.control import Control
 from fastinfer.arguments import Array, whole_number
+from fastinfer.bayesnet.approximate.audit import audited
 from fastinfer.bayesnet.approximate.problem import LOG_ZERO, Estimate, Problem
 from fastinfer.bayesnet.approximate.weighting import resampled_states
-from fastinfer.bayesnet.layout import Integers, running_sum
+from fastinfer.bayesnet.layout import Integers, Mask, running_sum
 from fastinfer.check import Check
 from fastinfer.seeding import Seed, as_generator, new_streams
 
@@ -50,6 +51,7 @@ def gibbs(
     draws: int = 2000,
     warmup: int = 500,
     chains: int = 16,
+    check: bool = True,
     rng: Seed = None,
     threads: int | None = None,
     progress: bool | None = None,
@@ -65,7 +67,7 @@ def gibbs(
         if least <= LOG_ZERO:
             return None
         sums, _ = network_sampling.gibbs(*model, states[chain], draws, streams[chain], control)
-        return sums[problem.target_states] / draws
+        return sums / draws
 
     sweeps = chains * (draws + warmup)
     bar, seconds = runner.Progress("sweeps", sweeps, progress), sweeps * _SECONDS_PER_UPDATE
@@ -75,10 +77,11 @@ def gibbs(
     means = np.array([mean for mean in done if mean is not None])
     if len(means) < 2:
         raise problem.no_support("the chains found no states that agree with the evidence")
-    return _pool(means, chains, draws)
+    estimate = _pool(means[:, problem.target_states], problem.is_unobserved, chains, draws)
+    return audited(problem, estimate, means.mean(axis=0), check)
 
 
-def _pool(means: Array, chains: int, draws: int) -> Estimate:
+def _pool(means: Array, is_unobserved: Mask, chains: int, draws: int) -> Estimate:
     values, between = means.mean(axis=0), means.var(axis=0, ddof=1)
     # A state's indicator has variance p (1 - p), of which chains that mix put little between them.
     share = np.max(between / (values * (1 - values) + 1 / draws), initial=0)
@@ -88,4 +91,7 @@ def _pool(means: Array, chains: int, draws: int) -> Estimate:
         reasons.append(f"the chains disagree (R-hat {r_hat:.3g}); take more draws")
     if len(means) < chains:
         reasons.append(f"{chains - len(means)} chains never found states that fit the evidence")
-    return Estimate(values, None, Check.of(reasons, r_hat=r_hat), np.sqrt(between / len(means)))
+    # A state that the chains seldom reached is no surer than one more effective draw.
+    one_draw = is_unobserved * max(share, 1 / draws) / len(means)
+    errors = np.sqrt(between / len(means) + one_draw**2)
+    return Estimate(values, None, Check.of(reasons, r_hat=r_hat), errors)

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from fastinfer._kernels import beliefs, runner
+from fastinfer._kernels import beliefs
 from fastinfer.arguments import Array, positive_number, whole_number
-from fastinfer.bayesnet.approximate.problem import Estimate, Problem
+from fastinfer.bayesnet.approximate.problem import Estimate, Problem, Run, iterate
 from fastinfer.bayesnet.approximate.weighting import likelihood_weighting, resampled_states
 from fastinfer.bayesnet.layout import running_sum
 from fastinfer.check import Check
@@ -20,15 +19,6 @@ _MOST_ERROR = 0.05
 _UNKNOWN_ERROR = "its error is unknown: exact inference is too costly and sampling too noisy"
 _CHECK_DRAWS = 50_000
 _START_SWEEPS = 10
-_TYPICAL_SWEEPS = 30
-_SECONDS_PER_ENTRY = 1e-8
-
-
-class _Run(NamedTuple):
-    beliefs: Array
-    sweeps: int
-    change: float
-    log_evidence: float
 
 
 def loopy(
@@ -43,7 +33,7 @@ def loopy(
     tol, max_sweeps = _stopping_rule(tol, max_sweeps)
     if positive_number("damping", damping, or_zero=True) >= 1:
         raise InputError(f"damping must be below 1, not {damping!r}.")
-    return _judged(problem, _propagate(problem, tol, max_sweeps, damping), tol, check)
+    return _judged(problem, problem.propagate(tol, max_sweeps, damping), tol, check)
 
 
 def mean_field(
@@ -53,7 +43,7 @@ def mean_field(
     tol, max_sweeps = _stopping_rule(tol, max_sweeps)
     certain = np.zeros(problem.layout.state_start[-1])
     certain[problem.layout.state_start[:-1] + resampled_states(problem, 1, rng=0)[0]] = 1
-    starts = [_propagate(problem, tol, _START_SWEEPS, 0.0).beliefs, certain]
+    starts = [problem.propagate(tol, _START_SWEEPS, 0.0).beliefs, certain]
     runs = [_ascend(problem, start, tol, max_sweeps) for start in starts]
     return _judged(problem, max(runs, key=lambda run: run.log_evidence), tol, check)
 
@@ -62,31 +52,20 @@ def _stopping_rule(tol: float, max_sweeps: int) -> tuple[float, int]:
     return positive_number("tol", tol, or_zero=True), whole_number("max_sweeps", max_sweeps)
 
 
-def _call(kernel: Callable[..., tuple[int, float, float]], *arguments: Any) -> Any:
-    seconds = len(arguments[0].tables) * _TYPICAL_SWEEPS * _SECONDS_PER_ENTRY
-    return runner.run(lambda _, control: kernel(*arguments, control), 1, seconds=seconds)[0]
-
-
-def _propagate(problem: Problem, tol: float, max_sweeps: int, damping: float) -> _Run:
-    found = np.empty(problem.layout.state_start[-1])
-    arguments = problem.layout, problem.codes, found, tol, max_sweeps, damping
-    return _Run(found, *_call(beliefs.loopy, *arguments))
-
-
-def _ascend(problem: Problem, found: Array, tol: float, max_sweeps: int) -> _Run:
+def _ascend(problem: Problem, found: Array, tol: float, max_sweeps: int) -> Run:
     layout = problem.layout
     owners = np.repeat(np.arange(len(layout.sizes), dtype=np.int32), np.diff(layout.family_start))
     starts = running_sum(np.bincount(layout.members), np.int32)
     shared = starts, owners[np.argsort(layout.members, kind="stable")], problem.codes, found, tol
     logs = layout._replace(tables=problem.log_tables())
-    sweeps, change, _ = _call(beliefs.mean_field, logs, *shared, max_sweeps)
+    sweeps, change, _ = iterate(beliefs.mean_field, logs, *shared, max_sweeps)
     # The ascent only penalises impossible states, but any weight on one voids the bound.
     strict = layout._replace(tables=problem.log_tables(log_zero=-1e200))
-    bound = _call(beliefs.mean_field, strict, *shared, 0)[2]
-    return _Run(found, sweeps, change, bound if bound > -1e100 else -math.inf)
+    bound = iterate(beliefs.mean_field, strict, *shared, 0)[2]
+    return Run(found, sweeps, change, bound if bound > -1e100 else -math.inf)
 
 
-def _judged(problem: Problem, run: _Run, tol: float, check: bool) -> Estimate:
+def _judged(problem: Problem, run: Run, tol: float, check: bool) -> Estimate:
     if not run.log_evidence > -math.inf:
         raise problem.no_support("the iteration found no states that agree with the evidence")
     values, converged = run.beliefs[problem.target_states], run.change <= tol

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastinfer._kernels import beliefs, runner
 from fastinfer.arguments import Array
 from fastinfer.bayesnet.ancestral import Sampler
 from fastinfer.bayesnet.exact.single import NO_TARGETS, Query
@@ -17,6 +19,8 @@ from fastinfer.errors import InferenceError
 _AFFORDABLE_PRODUCTS = 3e7
 _PRODUCTS_PER_SAMPLED_VARIABLE = 2e5
 _MOST_PRODUCTS = 2e8
+_TYPICAL_SWEEPS = 30
+_SECONDS_PER_ENTRY = 1e-8
 # Stands for log 0 where a method must be able to leave an impossible state.
 LOG_ZERO = -1e6
 
@@ -29,6 +33,21 @@ class Estimate(NamedTuple):
     check: Check
     errors: Array | None = None
     log_evidence_error: float | None = None
+
+
+class Run(NamedTuple):
+    """Where an iteration over every state's belief ended."""
+
+    beliefs: Array
+    sweeps: int
+    change: float
+    log_evidence: float
+
+
+def iterate(kernel: Callable[..., tuple[int, float, float]], *arguments: Any) -> Any:
+    """Run a kernel of `beliefs`, whose first argument is a layout, so that Ctrl-C can stop it."""
+    seconds = len(arguments[0].tables) * _TYPICAL_SWEEPS * _SECONDS_PER_ENTRY
+    return runner.run(lambda _, control: kernel(*arguments, control), 1, seconds=seconds)[0]
 
 
 class Problem:
@@ -71,6 +90,12 @@ class Problem:
         """Whether exact inference would take a moment, or no longer than sampling."""
         affordable = max(_AFFORDABLE_PRODUCTS, _PRODUCTS_PER_SAMPLED_VARIABLE * len(self.codes))
         return self.question.products(targets) <= min(affordable, _MOST_PRODUCTS)
+
+    def propagate(self, tol: float, max_sweeps: int, damping: float) -> Run:
+        """Loopy belief propagation."""
+        found = np.empty(self.layout.state_start[-1])
+        arguments = self.layout, self.codes, found, tol, max_sweeps, damping
+        return Run(found, *iterate(beliefs.loopy, *arguments))
 
     def log_tables(self, log_zero: float = LOG_ZERO) -> Array:
         """The logarithms of the tables, all finite."""

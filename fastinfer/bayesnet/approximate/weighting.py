@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from fastinfer._kernels import runner, tallies
 from fastinfer._kernels.control import Control
 from fastinfer.arguments import Array, whole_number
 from fastinfer.bayesnet.ancestral import CHUNK_ROWS
+from fastinfer.bayesnet.approximate.audit import audited
 from fastinfer.bayesnet.approximate.problem import Estimate, Problem
 from fastinfer.bayesnet.layout import Codes
 from fastinfer.check import Check
@@ -22,7 +24,10 @@ _SECONDS_PER_CELL = 4e-9
 
 
 class _Sums(NamedTuple):
-    """Sums of weights and of their squares, relative to the largest: in all, then by state."""
+    """Sums of weights and of their squares, relative to the largest.
+
+    Each has its total first. Then the weights are by every state, and the squares by the targets'.
+    """
 
     log_largest: float
     weights: Array
@@ -33,6 +38,7 @@ def likelihood_weighting(
     problem: Problem,
     *,
     draws: int = 100_000,
+    check: bool = True,
     rng: Seed = None,
     threads: int | None = None,
     progress: bool | None = None,
@@ -43,7 +49,8 @@ def likelihood_weighting(
     if sums is None:
         raise problem.no_support(f"none of {draws:,} draws agrees with the evidence")
     total, total_square = sums.weights[0], sums.squares[0]
-    values, squares = sums.weights[1:] / total, sums.squares[1:]
+    reached, squares = sums.weights[1:] / total, sums.squares[1:]
+    values = reached[problem.target_states]
     spread = squares * (1 - values) ** 2 + np.maximum(total_square - squares, 0) * values**2
     # A state that few draws reached is no surer than one more draw of the largest weight.
     spread += problem.is_unobserved
@@ -54,13 +61,14 @@ def likelihood_weighting(
             f"the weights leave only {effective:.1f} effective draws of {draws:,}, too few to "
             'trust the estimates or their errors; take more draws, or use method="gibbs"'
         )
-    return Estimate(
+    estimate = Estimate(
         values,
         sums.log_largest + math.log(total / draws) + problem.log_scale,
         Check.of(reasons, ess=effective),
         np.sqrt(spread) / total,
         math.sqrt(max(draws / effective - 1, 0) / (draws - 1)),
     )
+    return audited(problem, estimate, reached, check)
 
 
 def _weighted_sums(
@@ -75,12 +83,13 @@ def _weighted_sums(
         if (largest := float(log_weights.max())) == -math.inf or control.stopped:
             return None
 
-        def by_state(weights: Array) -> Array:
-            counts = (tallies.count_table([codes[t]], [sizes[t]], weights) for t in problem.targets)
+        def by_state(weights: Array, variables: Iterable[int]) -> Array:
+            counts = (tallies.count_table([codes[v]], [sizes[v]], weights) for v in variables)
             return np.concatenate([[weights.sum()], *counts])
 
         weights = np.exp(log_weights - largest)
-        return _Sums(largest, by_state(weights), by_state(weights**2))
+        squares = by_state(weights**2, problem.targets)
+        return _Sums(largest, by_state(weights, range(len(sizes))), squares)
 
     bar, seconds = runner.Progress("draws", draws, progress), draws * len(sizes) * _SECONDS_PER_CELL
     done = runner.run(task, -(-draws // span), seconds=seconds, threads=threads, progress=bar)
