@@ -122,6 +122,8 @@ def table_shape(states: States, parents: Sequence[States]) -> tuple[int, ...]:
 def checked_table(states: States, parents: Sequence[States], values: ArrayLike) -> Array:
     """A copy of `values` with one axis per parent and rows that sum to 1."""
     shape = table_shape(states, parents)
+    if not isinstance(values, np.ndarray):
+        states.require_own_order(f"the table of {states.variable!r}", values)
     try:
         table = np.array(values, dtype=np.float64, order="C")
     except (TypeError, ValueError) as error:

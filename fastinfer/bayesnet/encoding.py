@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastinfer.bayesnet.frames import Factors, Frame
+from fastinfer.bayesnet.factors import Factors
+from fastinfer.bayesnet.frames import Frame
 from fastinfer.bayesnet.layout import Codes, Numbered
 from fastinfer.bayesnet.states import EMPTY, MAX_STATES, States, is_empty
 from fastinfer.errors import InputError, UnknownNameError, unknown_name, warn
@@ -54,10 +55,17 @@ def encode(factors: Factors, states: States) -> NDArray[Any]:
             error = unknown_name("state", factors.values[factors.codes[row]], states.labels)
             raise UnknownNameError(f"Row {row} of column {states.variable!r}: {error}")
     lookup = np.array([EMPTY if code is None else code for code in found] + [EMPTY], states.dtype)
-    codes: NDArray[Any] = lookup.take(factors.codes)
+    codes = _looked_up(lookup, factors.codes)
     if not _READ_AS_EMPTY.isdisjoint(states.labels):
         _warn_of_lost_state(states, codes, found)
     return codes
+
+
+def _looked_up(lookup: NDArray[Any], codes: NDArray[Any]) -> NDArray[Any]:
+    if codes.dtype == np.uint8 and lookup.itemsize == 1:  # `take` would widen the codes first.
+        table = lookup[:256].tobytes().ljust(256)
+        return np.frombuffer(bytearray(codes.tobytes()).translate(table), lookup.dtype)
+    return lookup.take(codes)
 
 
 def _warn_of_lost_state(states: States, codes: NDArray[Any], found: list[int | None]) -> None:

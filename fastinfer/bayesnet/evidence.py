@@ -65,6 +65,7 @@ def read_evidence(numbered: Numbered, evidence: Any) -> Evidence:
 
 def _likelihood(states: States, value: Any) -> Array:
     argument = f"the soft evidence on {states.variable!r}"
+    states.require_own_order(argument, value)
     if isinstance(value, Mapping):
         likelihood = np.zeros(len(states))
         likelihood[list(map(states.code, value))] = float_array(argument, list(value.values()))

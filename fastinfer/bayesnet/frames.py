@@ -4,28 +4,21 @@ from __future__ import annotations
 
 import importlib.util
 import sys
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence, Set
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fastinfer.arguments import Array, choice, float_array
+from fastinfer.bayesnet.factors import Factors, factorize
 from fastinfer.bayesnet.layout import Numbered
-from fastinfer.bayesnet.states import EMPTY, States, is_empty
+from fastinfer.bayesnet.states import States
 from fastinfer.errors import InputError, InputTypeError, ShapeError
 from fastinfer.extras import require
 from fastinfer.graph.ordering import Node
 
 _MOST_FRACTIONAL_STATES = 20
-
-
-class Factors(NamedTuple):
-    """A column as positions in a list of its distinct values; -1 where a cell is empty."""
-
-    codes: NDArray[Any]
-    values: list[Any]
-    is_categorical: bool
 
 
 class Frame:
@@ -56,11 +49,7 @@ class Frame:
         """A column of labels."""
         column = self._column(name)
         try:
-            if type(column).__module__.startswith("pandas"):
-                return _pandas_factors(column)
-            if type(column).__module__.startswith("narwhals"):
-                return _narwhals_factors(column)
-            return _plain_factors(column)
+            return factorize(column)
         except TypeError as error:
             raise InputTypeError(f"column {name!r} must hold labels: {error}") from None
 
@@ -78,7 +67,8 @@ class Frame:
         """Whether a column is of floats that look like measurements: fractions, and varied."""
         if self._kind(name) != "f":
             return False
-        if np.array_equal(values := self.numbers(name), np.rint(values), True):
+        values = self.numbers(name)
+        if not (np.floor(values) < values).any():
             return False
         values = values[~np.isnan(values)]
         return len(np.unique(values)) > min(_MOST_FRACTIONAL_STATES, len(values) / 2)
@@ -106,14 +96,16 @@ class Frame:
         if str(name) in self._repeated:
             raise InputError(f"the data have more than one column named {name!r}.")
         if name not in self._columns:
-            self._columns[name] = self._table[self._by_text[str(name)]]
+            column = self._table[self._by_text[str(name)]]
+            library = type(column).__module__.partition(".")[0]
+            self._columns[name] = _as_series(column) if library in ("polars", "pyarrow") else column
         return self._columns[name]
 
 
 def _common_length(columns: Mapping[Any, Any]) -> int:
     for name, column in columns.items():
-        if isinstance(column, str) or not hasattr(column, "__len__"):
-            raise InputTypeError(f"column {name!r} must be a list of cells, not {column!r}.")
+        if isinstance(column, str | Mapping | Set) or not hasattr(column, "__len__"):
+            raise InputTypeError(f"column {name!r} must be a list of cells, not {column!r:.60}.")
     lengths = {len(column) for column in columns.values()}
     if len(lengths) > 1:
         raise ShapeError(f"the columns differ in length: {sorted(lengths)}.")
@@ -132,60 +124,13 @@ def _through_narwhals(frame: Any) -> Any:
     return table.collect() if isinstance(table, nw.LazyFrame) else table
 
 
-def _pandas_factors(column: Any) -> Factors:
-    array = column.array
-    if hasattr(array, "categories"):
-        return Factors(array.codes, array.categories.tolist(), True)
-    codes, values = array.factorize()
-    is_single = values.dtype == "float32"  # Widening 0.1 would give it other digits.
-    return Factors(codes, list(np.asarray(values)) if is_single else values.tolist(), False)
-
-
-def _narwhals_factors(column: Any) -> Factors:
+def _as_series(column: Any) -> Any:
     import narwhals.stable.v2 as nw
 
-    dtype = column.dtype
-    if dtype.is_integer() or dtype.is_float():
-        numbers = column.to_numpy()
-        # An empty cell turns integers into floats, which would merge very large ones.
-        if numbers.dtype.kind != "f" or not (abs(numbers) >= 2**53).any():
-            return _plain_factors(numbers)
-    if dtype not in (nw.String, nw.Categorical, nw.Enum):
-        return _plain_factors(column.to_list())
-    if column.implementation.is_polars():
-        return _polars_factors(column.to_native())
-    text, is_ordered = column.cast(nw.String).fill_null(""), dtype != nw.String
-    labels = (column.cat.get_categories() if is_ordered else text.unique()).cast(nw.String)
-    values = list(dict.fromkeys([*labels.to_list(), ""]))
-    codes = text.replace_strict(values, list(range(len(values))), return_dtype=nw.Int32)
-    return Factors(codes.to_numpy(), values, is_ordered)
-
-
-def _polars_factors(column: Any) -> Factors:
-    """Only an Enum has an order of its own; a Categorical's depends on the whole process."""
-    polars = sys.modules["polars"]
-    is_ordered = isinstance(column.dtype, polars.Enum)
-    if not is_ordered:
-        column = column.cast(polars.Enum(column.unique().drop_nulls().cast(polars.String)))
-    values = column.dtype.categories.to_list()
-    codes = column.to_physical()
-    if codes.null_count():
-        codes = codes.cast(polars.Int32).fill_null(EMPTY)
-    return Factors(codes.to_numpy(), values, is_ordered)
-
-
-def _plain_factors(column: Any) -> Factors:
-    if isinstance(column, np.ndarray) and column.ndim == 1 and column.dtype.kind in "biufU":
-        values = np.unique(column)
-        values = values[values == values]
-        codes = values.searchsorted(column)
-        codes[codes == len(values)] = EMPTY
-        return Factors(
-            codes, list(values) if column.dtype == np.float32 else values.tolist(), False
-        )
-    seen: dict[Any, int] = {}
-    cells = [EMPTY if is_empty(cell) else seen.setdefault(cell, len(seen)) for cell in column]
-    return Factors(np.array(cells, np.int64), list(seen), False)
+    pyarrow = sys.modules.get("pyarrow")
+    if pyarrow and isinstance(column, pyarrow.Array):
+        column = pyarrow.chunked_array([column])
+    return nw.from_native(column, series_only=True)
 
 
 def resolve_backend(backend: str) -> str:

@@ -168,6 +168,7 @@ class Network(Structure[Conditional]):
 
 def _per_state(child: Node, parent: States, term: Any) -> Array:
     vector, argument = np.zeros(len(parent)), f"the term of {parent.variable!r} in {child!r}"
+    parent.require_own_order(argument, term)
     if isinstance(term, Mapping):
         vector[[parent.code(state) for state in term]] = float_array(argument, list(term.values()))
     elif (numbers := float_array(argument, term)).shape == (len(parent),):

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fastinfer.errors import ModelError, unknown_name
+from fastinfer.errors import InputError, ModelError, unknown_name
 from fastinfer.extras import require
 from fastinfer.graph.ordering import Node
 
@@ -67,6 +67,16 @@ class States:
             raise unknown_name(f"state of {self.variable!r}", value, self.labels)
         return code
 
+    def require_own_order(self, argument: str, numbers: Any) -> None:
+        """Numbers go by position, so refuse a series or frame whose labels say otherwise."""
+        axis = getattr(numbers, "columns", getattr(numbers, "index", None))
+        named = list(axis) if isinstance(axis, Iterable) else []
+        if named != self.labels and named and set(named) == set(self.labels):
+            raise InputError(
+                f"{argument} is labelled {named}, but is taken by position; put it in the order "
+                f"of the states, {self.labels}."
+            )
+
     @cached_property
     def pandas_dtype(self) -> Any:
         """The categorical type of a column of these states."""
@@ -102,4 +112,6 @@ def is_empty(value: Any) -> bool:
         return not value
     if isinstance(value, float | np.floating):
         return math.isnan(value)
+    if isinstance(value, np.datetime64 | np.timedelta64):
+        return bool(np.isnat(value))
     return value is None or type(value).__name__ in ("NAType", "NaTType")

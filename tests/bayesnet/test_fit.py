@@ -90,3 +90,22 @@ def test_em_finds_a_hidden_class():
 def test_bad_data_are_explained(frame, options, message):
     with pytest.raises(fi.FastinferError, match=message):
         bayesnet.fit([("a", "b")], frame, **options)
+
+
+def test_fitting_a_network_invents_no_table_for_a_missing_column():
+    net = examples.sprinkler()
+    frame = bayesnet.sample(net, 200, rng=0)
+    with pytest.raises(fi.UnknownNameError, match="None of the columns"):
+        bayesnet.fit(net, frame.add_prefix("x_"))
+    with pytest.raises(fi.InputError, match="'Rain' looks like"):
+        bayesnet.fit(net, frame.rename(columns={"rain": "Rain"}))
+    with pytest.warns(fi.InferenceWarning, match="no cells for 'wet'"):
+        fitted = bayesnet.fit(net, frame.rename(columns={"wet": "damp"}))
+    np.testing.assert_allclose(fitted.table("wet"), 0.5)
+
+
+def test_a_start_with_its_states_in_another_order_is_refused():
+    net = examples.sprinkler()
+    frame = bayesnet.sample(net, 20, rng=0).drop(columns="rain")
+    with pytest.raises(fi.InputError, match="other parents or states"):
+        bayesnet.fit(net.dag, frame, start=net, states={"rain": ["yes", "no"]})

@@ -1,6 +1,7 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import fastinfer as fi
@@ -103,3 +104,16 @@ def test_a_logistic_node_takes_a_weight_per_state():
     assert net.table("alarm")[1, 0].tolist() == [0, 1]
     with pytest.raises(fi.ModelError, match="each of the 3 states"):
         net.add_logistic("other", 2, {"level": 1.0})
+
+
+def test_numbers_labelled_in_another_order_than_the_states_are_refused():
+    net, backwards = bayesnet.Network(), pd.Series({"yes": 0.9, "no": 0.1})
+    net.add("rain", ["no", "yes"], backwards[::-1])
+    assert net.table("rain").tolist() == [0.1, 0.9]
+    for call in [
+        lambda: net.add("wet", ["no", "yes"], pd.DataFrame([backwards] * 2), ["rain"]),
+        lambda: net.add_noisy_or("wet", 2, {"rain": backwards}),
+        lambda: bayesnet.query(net, {"rain": backwards}),
+    ]:
+        with pytest.raises(fi.InputError, match="taken by position"):
+            call()

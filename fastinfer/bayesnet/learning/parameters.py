@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastinfer.arguments import Array, positive_number, whole_number
+from fastinfer.bayesnet.encoding import require_some_column
 from fastinfer.bayesnet.exact.batch import Resources
 from fastinfer.bayesnet.frames import Frame
 from fastinfer.bayesnet.gaussian import learning as gaussian
@@ -21,7 +22,7 @@ from fastinfer.bayesnet.learning.training import Stopping, Training
 from fastinfer.bayesnet.network import Network
 from fastinfer.bayesnet.states import States
 from fastinfer.bayesnet.structure import as_assignments
-from fastinfer.errors import InputError, unknown_name
+from fastinfer.errors import InputError, unknown_name, warn
 from fastinfer.graph import DAG
 from fastinfer.graph.ordering import Node
 from fastinfer.seeding import Seed, as_generator
@@ -82,6 +83,8 @@ def fit(
     graph, table = data.as_dag(dag), Frame(frame)
     known = _known_states(graph, start if start is not None else dag, states)
     data.require_data(table, graph.nodes, known)
+    if expected := [name for name in graph if name not in as_assignments("states", states)]:
+        require_some_column(table, expected)
     tol = positive_number("tol", tol, or_zero=True)
     stopping = Stopping(tol, whole_number("max_iterations", max_iterations))
     pseudocount = positive_number("pseudocount", pseudocount, or_zero=True)
@@ -128,6 +131,7 @@ class TableFitter:
             yield self._tables_of(discrete(start))
             return
         hidden = {name for name, codes in self.columns.codes.items() if codes.max() < 0}
+        hidden -= self._unlearnable(hidden)
         if not hidden:
             yield self.shapes.normalize(self.counts + 0.5)
             return
@@ -152,13 +156,23 @@ class TableFitter:
         network.training = training
         return network
 
+    def _unlearnable(self, hidden: set[Node]) -> set[Node]:
+        """The hidden variables without an observed descendant, whose start EM would never leave."""
+        dag = self.shapes.dag
+        found = [name for name in dag if name in hidden and hidden >= set(dag.descendants(name))]
+        if found:
+            warn(
+                f"the data have no cells for {found[0]!r} or for any descendant of it, so its "
+                "table is left uniform. Is its column missing or misspelt?"
+            )
+        return set(found)
+
     def _tables_of(self, start: Network) -> Array:
         tables = []
-        for (name, (_, parents)), shape in zip(
-            self.shapes.axes.items(), self.shapes.shapes, strict=True
-        ):
+        for name, (own, parents) in self.shapes.axes.items():
             family = start.family(name)
-            if family.parent_names != [p.variable for p in parents] or family.table.shape != shape:
+            same_parents = family.parent_names == [parent.variable for parent in parents]
+            if not same_parents or family.states.labels != own.labels:
                 raise InputError(f"start gives {name!r} other parents or states than the graph.")
             tables.append(family.table)
         return np.concatenate(tables, axis=None)
