@@ -181,6 +181,23 @@ def test_fit(benchmark, bif, request, tmp_path, name, library):
         assert measure(benchmark, group, lambda: run("fitted <- bn.fit(dag, rows)"), rounds=5)
 
 
+@pytest.mark.parametrize(
+    "form", ["integers", "objects", "strings", "polars_enums", "polars_strings"]
+)
+def test_fit_from_other_columns(benchmark, bif, form):
+    net = bayesnet.read(bif("alarm"))
+    if form.startswith("polars"):
+        polars = pytest.importorskip("polars")
+        frame = bayesnet.sample(net, 100_000, rng=0, backend="polars")
+        frame = frame.cast(polars.String) if form == "polars_strings" else frame
+    elif form == "integers":
+        frame = bayesnet.sample(net, 100_000, rng=0).apply(lambda c: c.cat.codes).astype(int)
+    else:
+        frame = bayesnet.sample(net, 100_000, rng=0).astype(str if form == "strings" else object)
+    group = "fit 100,000 rows: alarm"
+    measure(benchmark, group, lambda: bayesnet.fit(net.dag, frame, 1.0, threads=1), rounds=9)
+
+
 @pytest.mark.parametrize("library", ["fastinfer", "pyagrum"])
 def test_em(benchmark, bif, tmp_path, library):
     net, group = bayesnet.read(bif("alarm")), "a fit by two E steps, 5,000 rows of alarm"

@@ -75,14 +75,14 @@ def _of_narwhals(column: Any) -> Factors:
 def _of_polars(column: Any) -> Factors:
     """Only an Enum has an order of its own; a Categorical's depends on the whole process."""
     polars = sys.modules["polars"]
-    is_ordered = isinstance(column.dtype, polars.Enum)
-    if column.dtype == polars.Categorical:
+    if isinstance(dtype := column.dtype, polars.Enum):
+        return Factors(_polars_codes(column), dtype.categories.to_list(), True)
+    if dtype == polars.Categorical:
         found = labels.number_words(_polars_codes(column).astype(np.uint64))
         if found:
             return Factors(found[0], column.gather(found[1]).to_list())
-    if not is_ordered:
-        column = column.cast(polars.Enum(column.unique().drop_nulls().cast(polars.String)))
-    return Factors(_polars_codes(column), column.dtype.categories.to_list(), is_ordered)
+    names = column.unique().drop_nulls().cast(polars.String)
+    return Factors(_polars_codes(column.cast(polars.Enum(names))), names.to_list())
 
 
 def _polars_codes(column: Any) -> Any:

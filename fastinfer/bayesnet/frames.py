@@ -81,7 +81,8 @@ class Frame:
         """A column's type, as numpy's letter."""
         column = self._column(name)
         if type(column).__module__.startswith("narwhals"):
-            return "f" if column.dtype.is_float() else "i" if column.dtype.is_numeric() else "O"
+            dtype = column.dtype
+            return "f" if dtype.is_float() else "i" if dtype.is_numeric() else "O"
         if kind := getattr(getattr(column, "dtype", None), "kind", None):
             return str(kind)
         return "f" if all(isinstance(cell, int | float | None) for cell in column) else "O"

@@ -15,7 +15,7 @@ _NEGLIGIBLE = 0.002
 _LOOPY_TOL, _LOOPY_SWEEPS, _LOOPY_DAMPING = 1e-6, 50, 0.2
 # Loopy beliefs are rough, so only a state that they find many times likelier counts as missed.
 _LEAST_MISSED, _MISSED_RATIO = 0.02, 20
-_MEND = 'take more draws, or use method="exact" with fewer targets'
+MEND = 'take more draws, or use method="exact" with fewer targets'
 
 
 def audited(problem: Problem, estimate: Estimate, reached: Array, check: bool) -> Estimate:
@@ -39,7 +39,7 @@ def _against_exact(problem: Problem, estimate: Estimate, figures: dict[str, Any]
         gap = abs(estimate.log_evidence - log_evidence)
         compared["the log evidence"] = np.array([gap]), np.array([estimate.log_evidence_error])
     return [
-        f"{what} is off by {found[beyond].max():.3f}, far more than its standard error; {_MEND}"
+        f"{what} is off by {found[beyond].max():.3f}, far more than its standard error; {MEND}"
         for what, (found, errors) in compared.items()
         if (beyond := found > _MOST_STANDARD_ERRORS * errors + _NEGLIGIBLE).any()
     ]
@@ -54,5 +54,5 @@ def _against_loopy(problem: Problem, reached: Array, figures: dict[str, Any]) ->
         return []
     return [
         "the draws hardly reach a state that may explain the evidence (loopy propagation gives it "
-        f"{run.beliefs[missed].max():.2f}); {_MEND}"
+        f"{run.beliefs[missed].max():.2f}); {MEND}"
     ]

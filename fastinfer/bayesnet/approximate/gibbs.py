@@ -9,7 +9,7 @@ import numpy as np
 from fastinfer._kernels import network_sampling, runner
 from fastinfer._kernels.control import Control
 from fastinfer.arguments import Array, whole_number
-from fastinfer.bayesnet.approximate.audit import audited
+from fastinfer.bayesnet.approximate.audit import MEND, audited
 from fastinfer.bayesnet.approximate.problem import LOG_ZERO, Estimate, Problem
 from fastinfer.bayesnet.approximate.weighting import resampled_states
 from fastinfer.bayesnet.layout import Integers, Mask, running_sum
@@ -88,7 +88,7 @@ def _pool(means: Array, is_unobserved: Mask, chains: int, draws: int) -> Estimat
     r_hat = float(max(1 - share, 1e-12) ** -0.5)
     reasons = []
     if r_hat > _MOST_R_HAT:
-        reasons.append(f"the chains disagree (R-hat {r_hat:.3g}); take more draws")
+        reasons.append(f"the chains disagree (R-hat {r_hat:.3g}); {MEND}")
     if len(means) < chains:
         reasons.append(f"{chains - len(means)} chains never found states that fit the evidence")
     # A state that the chains seldom reached is no surer than one more effective draw.

@@ -12,7 +12,7 @@ from fastinfer._kernels import runner, tallies
 from fastinfer._kernels.control import Control
 from fastinfer.arguments import Array, whole_number
 from fastinfer.bayesnet.ancestral import CHUNK_ROWS
-from fastinfer.bayesnet.approximate.audit import audited
+from fastinfer.bayesnet.approximate.audit import MEND, audited
 from fastinfer.bayesnet.approximate.problem import Estimate, Problem
 from fastinfer.bayesnet.layout import Codes
 from fastinfer.check import Check
@@ -59,7 +59,7 @@ def likelihood_weighting(
     if effective < min(_FEWEST_EFFECTIVE_DRAWS, draws / 2):
         reasons.append(
             f"the weights leave only {effective:.1f} effective draws of {draws:,}, too few to "
-            'trust the estimates or their errors; take more draws, or use method="gibbs"'
+            f"trust the estimates or their errors; {MEND}"
         )
     estimate = Estimate(
         values,
