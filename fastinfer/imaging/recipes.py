@@ -86,7 +86,7 @@ def _mean_spins(
 def _either(high: Mask, pair: Pixels) -> Pixels:
     """Choose by bits, which is many times faster than `where` on a mask with no pattern."""
     if pair.dtype.itemsize > 8:
-        return np.where(high, pair[1], pair[0])
+        return np.asarray(np.where(high, pair[1], pair[0]))
     low, top = pair.view(f"u{pair.dtype.itemsize}")
     return np.asarray((high * (low ^ top) ^ low).view(pair.dtype))
 
