@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 from fastinfer.inference.integration.compiled import point_cost
@@ -25,7 +26,7 @@ class Costs:
     @property
     def chains(self) -> float:
         """A run of NUTS that meets no trouble."""
-        steps = 1 + 1.2 * self.density.dim**0.5
+        steps = 1 + 1.2 * math.sqrt(self.density.dim)
         return 4e-3 + max(_CHAIN_ITERATIONS, 2 * self.size) * (5e-7 + steps * self.gradient)
 
     @property
