@@ -57,7 +57,8 @@ class CallableModel(Model):
 
 
 def _call(source: Any, shape: tuple[int, ...], has_gradient: bool, x: Array) -> tuple[float, Array]:
-    result = source(x.reshape(shape)[()])
+    with np.errstate(all="ignore"):  # Methods probe far tails, where overflow is expected.
+        result = source(x.reshape(shape)[()])
     if has_gradient and len(result) != 2:
         raise InputTypeError("The callable must return (log density, gradient), or a log density.")
     value, gradient = result if has_gradient else (result, np.zeros(x.size))

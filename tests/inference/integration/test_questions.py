@@ -117,8 +117,8 @@ def test_a_condition_with_a_corner():
     m = fi.Model()
     x = m.param("x", dist.MultivariateNormal(MEAN[:2], cov=COV[:2, :2]))
     quadrant = 0.25 + math.asin(0.6 / 2**0.5) / math.tau
-    found = fi.quadrature(m, rtol=1e-4).prob((x[0] > 1) & (x[1] > -2))
-    assert found == pytest.approx(quadrant, abs=1e-4)
+    found = fi.quadrature(m, rtol=1e-5).prob((x[0] > 1) & (x[1] > -2))
+    assert found == pytest.approx(quadrant, abs=1e-5)
 
 
 def test_a_quantity_that_turns_back_or_has_an_atom(normal):
