@@ -41,6 +41,7 @@ _DRAWS = 4000
 _LATER_SECONDS = 5.0  # The budget of each pass that a question asked of the result sets off.
 _WORTH_A_WARNING = 2e-3
 _MOST_REMEMBERED = 64
+_MOST_PREDICTED = 1000
 
 
 def quadrature(
@@ -229,6 +230,15 @@ class QuadraturePosterior(Posterior):
             chance = np.clip(self._probability(expression), 0, 1)
             return np.asarray(np.sqrt(chance * (1 - chance)))
         return self._moments(expression)[1]
+
+    def _log_mean_exp(self, expression: Expr) -> Array:
+        """Integrate on the scale that the draws suggest, where nothing overflows."""
+        rough = super()._log_mean_exp(expression)
+        if expression.size > _MOST_PREDICTED or self.is_improper:
+            return rough
+        scale = np.nan_to_num(rough, neginf=0.0)
+        with np.errstate(divide="ignore"):
+            return np.asarray(scale + np.log(self._pass(np.exp(expression - scale))[0]))
 
     def _covariance(self, expression: Expr) -> Array:
         """Integrate sums of standardised pairs, whose variances are 2 + 2 * correlation."""

@@ -11,7 +11,7 @@ from fastinfer.arguments import choice, whole_number
 from fastinfer.check import Check
 from fastinfer.errors import InputError, InputTypeError, LimitError
 from fastinfer.inference.laplace_method.derivatives import require_higher_order
-from fastinfer.inference.laplace_method.posterior import LaplacePosterior
+from fastinfer.inference.laplace_method.posterior import MOST_CHECKED, LaplacePosterior
 from fastinfer.inference.peak import Peak, find_peaks
 from fastinfer.model import Model
 from fastinfer.seeding import stream_key
@@ -23,7 +23,6 @@ Space: TypeAlias = Literal["unconstrained", "natural"]
 
 #: A dense Hessian of this size takes 72 MB, and a second or so to factorise.
 MOST_UNKNOWNS = 3000
-_MOST_DERIVED_CHECKED = 100
 
 
 def laplace(
@@ -86,14 +85,19 @@ def laplace(
             "fi.Model.from_function(log_density, init)."
         )
     choice("check", check, (True, False))
-    options = {"draws": draws, "rng": rng, "threads": threads}
+    starts = whole_number("starts", starts, 0)
+    options = {
+        "starts": starts,
+        "draws": draws,
+        "rng": rng,
+        "threads": threads,
+        "progress": progress,
+    }
     posterior: LaplacePosterior | NestedPosterior
     if model.latent_names:
         posterior = _nested(model, space, order, check=check, **options)
     else:
-        posterior = laplace_posterior(
-            model, space, order, check, starts=starts, progress=progress, **options
-        )
+        posterior = laplace_posterior(model, space, order, check, **options)
     posterior.check.warn("Laplace's method")
     return posterior
 
@@ -119,7 +123,7 @@ def laplace_posterior(
     _require_size(density.dim, choice("order", order, (1, 2)))
     draws = whole_number("draws", draws)
     sampling = {"rng": stream_key(rng), "threads": thread_count(threads), "progress": progress}
-    peaks = peaks or find_peaks(density, whole_number("starts", starts, 0))
+    peaks = peaks or find_peaks(density, starts)
     posterior = LaplacePosterior(density, peaks, order, draws, sampling)
     if check and posterior.modes[0].kind != "missing":
         seen = _measure(posterior)
@@ -161,7 +165,7 @@ def _measure(posterior: LaplacePosterior) -> Sequence[Peak]:
 
     model, reasons = posterior.model, list(posterior.check.reasons)
     posterior.check = Check.of(reasons)  # Draws made from here on are covered by this check.
-    short = [n for n in model.derived_names if math.prod(model[n].shape) <= _MOST_DERIVED_CHECKED]
+    short = [n for n in model.derived_names if math.prod(model[n].shape) <= MOST_CHECKED]
     checked = [*model.unknown_names, *filter(posterior._is_expanded, short)]
     means = {name: posterior.mean(name) for name in checked}
     sds = {name: posterior.sd(name) for name in means}
@@ -175,6 +179,9 @@ def _measure(posterior: LaplacePosterior) -> Sequence[Peak]:
     by_name = {"mean_errors": measured.mean_error, "sd_errors": measured.sd_error}
     posterior.check = Check.of(reasons, **measured.check.figures, **by_name)
     reference: Any = measured.reference
+    posterior._audits = bool(posterior.check.passed)
+    if reference.method == "importance":
+        posterior._reference_draws = reference._draws
     gap = measured.log_evidence_error or 0.0
     posterior.log_evidence_error = math.hypot(gap, reference.log_evidence_error or 0.0)
     return list(reference.landscape.peaks)

@@ -24,7 +24,7 @@ class Cumulants:
 
     mean: Array
     covariance: Array  #: The whole matrix if it was asked for, and otherwise its diagonal.
-    unexplained: Array  #: How far each element strays from its cubic series, within the peak.
+    unexplained: Array  #: The size, within the peak, of what the formulas miss of each element.
 
 
 def cumulants(mode: Mode, g: Smooth, *, matrix: bool = False) -> Cumulants:
@@ -47,7 +47,7 @@ def cumulants(mode: Mode, g: Smooth, *, matrix: bool = False) -> Cumulants:
     mean = value + slopes @ higher.skew / 2
     partner = slopes + slopes @ (higher.fourth + higher.third @ higher.skew) / 2
     covariance = np.zeros((g.size,) * (2 if matrix else 1))
-    unexplained = np.zeros(g.size)
+    unexplained, cubic = np.zeros(g.size), np.zeros_like(slopes)
     for axis, direction in enumerate(np.ascontiguousarray(mode.factor.T)):
         moved = slopes @ higher.third[axis]
         if not g.is_affine:
@@ -55,10 +55,13 @@ def cumulants(mode: Mode, g: Smooth, *, matrix: bool = False) -> Cumulants:
             mean += second[:, axis] / 2
             partner += higher.skew[axis] * second + third
             moved += second
+            cubic += third
             series = (value, slopes[:, axis], second[:, axis] / 2, third[:, axis] / 6)
             unexplained += _remainder(g, mode.point, direction, np.array(series))
         covariance += products(moved, moved) / 2
     covariance += products(partner, slopes)
+    # K'' leaves out the variance of the cubic terms: 5/12 of g_iii squared, in one dimension.
+    unexplained += np.sqrt(5 / 12) * np.linalg.norm(cubic, axis=1)
     return Cumulants(mean, (covariance + covariance.T) / 2, unexplained)
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from fastinfer.arguments import Array, choice
 from fastinfer.errors import InferenceError, UnsupportedError
 from fastinfer.expr import Expr
-from fastinfer.inference.laplace_method import fully_exponential, moments
+from fastinfer.inference.laplace_method import audit, fully_exponential, moments
 from fastinfer.inference.laplace_method.derivatives import Smooth
 from fastinfer.inference.laplace_method.marginals import is_affordable, laplace_marginal
 from fastinfer.inference.laplace_method.mgf import standard_quantiles
@@ -26,6 +26,9 @@ if TYPE_CHECKING:
     from fastinfer.model import Density
 
 _MOST_REMEMBERED = 256
+_AUDIT_DRAWS = 32_000
+#: The most elements of a quantity, other than an unknown, that are compared with a reference.
+MOST_CHECKED = 100
 
 
 class LaplacePosterior(Posterior):
@@ -58,6 +61,8 @@ class LaplacePosterior(Posterior):
         #: The keywords with which the check and the draws call on importance sampling.
         self.sampling = {"peaks": peaks if density.space == "unconstrained" else (), **sampling}
         self._draw_count = draws
+        self._audits = False  # True once the check has passed.
+        self._reference_draws: Draws | None = None  # The check's own, if it sampled.
         self._answers: dict[Expr, _Answers] = {}
 
     @property
@@ -103,9 +108,7 @@ class LaplacePosterior(Posterior):
 
     def _moments(self, expression: Expr, method: moments.Method) -> tuple[Array, Array]:
         """Mix the modes' moments, and take from the draws those that no expansion gives."""
-        means, variances = self._mode_moments(expression, method)
-        mean = self.mode_weights @ means
-        variance = self.mode_weights @ (variances + (means - mean) ** 2)
+        mean, variance = self._mixed(*self._mode_moments(expression, method))
         if (missing := np.isnan(variance)).any():
             if method != "auto":
                 raise InferenceError(
@@ -121,9 +124,27 @@ class LaplacePosterior(Posterior):
         if choice("method", method, moments.METHODS) not in answers.moments:
             with np.errstate(all="ignore"):
                 found = [moments.moments(mode, answers.g, method) for mode in self.modes]
-            means, variances = np.swapaxes(found, 0, 1)
+                means, variances = np.swapaxes(found, 0, 1)
+                if method == "auto" and self._needs_audit(expression):
+                    values, mixed = self._columns(expression), self._mixed(means, variances)
+                    variances[:, audit.refutes_moments(self._draws, values, *mixed)] = np.nan
             answers.moments[method] = means, variances
         return answers.moments[method]
+
+    def _mixed(self, means: Array, variances: Array) -> tuple[Array, Array]:
+        mean = self.mode_weights @ means
+        return mean, self.mode_weights @ (variances + (means - mean) ** 2)
+
+    def _needs_audit(self, expression: Expr) -> bool:
+        """Whether a passed check would be taken to vouch for a quantity that it has not seen."""
+        return (
+            self._audits
+            and expression.size <= MOST_CHECKED
+            and not any(expression is self._resolve(name) for name in self.names)
+        )
+
+    def _columns(self, expression: Expr) -> Array:
+        return self._values(expression).reshape(len(self._draws.flat), expression.size)
 
     def _covariance(self, expression: Expr, method: moments.Method = "auto") -> Array:
         mean = self._moments(expression, method)[0]
@@ -182,6 +203,10 @@ class LaplacePosterior(Posterior):
             for index, place in enumerate(possible):
                 logs = [fully_exponential.log_mean_exp(mode, g, index) for mode in self.modes]
                 found[place] = np.logaddexp.reduce(logs + np.log(self.mode_weights))
+            if self._needs_audit(expression):
+                found[audit.refutes_log_mean(self._draws, self._columns(expression), found)] = (
+                    np.nan
+                )
         if (missing := np.isnan(found)).any():
             found[missing] = np.ravel(super()._log_mean_exp(expression))[missing]
         return found.reshape(expression.shape)
@@ -195,6 +220,12 @@ class LaplacePosterior(Posterior):
             with contextlib.suppress(UnsupportedError), np.errstate(all="ignore"):
                 if is_affordable(self.density, g.size) and not g.has_kinks:
                     marginals = [laplace_marginal(self.modes, g, k) for k in range(g.size)]
+                if any(marginals) and self._needs_audit(expression) and not g.is_affine:
+                    for k, values in enumerate(self._columns(expression).T):
+                        if (own := marginals[k]) and audit.refutes_marginal(
+                            self._draws, values, own
+                        ):
+                            marginals[k] = None
             answers.marginals = marginals
         return answers.marginals
 
@@ -208,12 +239,17 @@ class LaplacePosterior(Posterior):
     def _sample(self) -> Draws:
         from fastinfer.inference.integration import importance_posterior
 
-        sampled = importance_posterior(self.model, draws=self._draw_count, **self.sampling)
-        if self.check.passed is None:
-            sampled.check.warn("The importance sampling behind these draws")
+        draws = self._reference_draws
+        if draws is None or len(draws.flat) < self._draw_count:
+            count = max(self._draw_count, _AUDIT_DRAWS if self._audits else 0)
+            sampled = importance_posterior(self.model, draws=count, **self.sampling)
+            if self.check.passed is None:
+                sampled.check.warn("The importance sampling behind these draws")
+            draws = sampled._draws
+        draws = draws.resampled_to(self._draw_count)
         if self.density.space == "unconstrained":
-            return sampled._draws
-        return sampled._draws.moved(partial(self._natural_coordinates, sampled.density))
+            return draws
+        return draws.moved(partial(self._natural_coordinates, self.model.compile()))
 
     def _natural_coordinates(self, source: Density, points: Array) -> Array:
         columns = []

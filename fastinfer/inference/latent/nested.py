@@ -39,7 +39,14 @@ _MOST_KEPT = 1 << 22
 
 
 def nested_laplace(
-    model: Model, *, check: bool = True, draws: int = 4000, rng: Any = None, threads: Any = None
+    model: Model,
+    *,
+    check: bool = True,
+    draws: int = 4000,
+    starts: int = 4,
+    rng: Any = None,
+    threads: Any = None,
+    progress: bool | None = None,
 ) -> NestedPosterior:
     """The posterior of a model with latents, with no warning.
 
@@ -60,7 +67,8 @@ def nested_laplace(
     require_memory(
         f"Keeping {draws:,} draws of {size:,} unknowns", 64.0 * draws * size, "Use fi.mle."
     )
-    posterior = NestedPosterior(marginal, draws, as_generator(rng))
+    generator = as_generator(rng)
+    posterior = NestedPosterior(_Source(marginal, generator, starts, progress), draws, generator)
     if not check:
         posterior.check = Check.skipped(**posterior.check.figures)
     return posterior
@@ -83,9 +91,11 @@ class _Draws(NamedTuple):
 class _Source:
     """Makes the draws."""
 
-    def __init__(self, marginal: Marginal, rng: np.random.Generator) -> None:
-        self.marginal, self.joint = marginal, marginal.split.joint
-        found = find_peaks(marginal, 4) if marginal.dim else []
+    def __init__(
+        self, marginal: Marginal, rng: np.random.Generator, starts: int, progress: bool | None
+    ) -> None:
+        self.marginal, self.joint, self._progress = marginal, marginal.split.joint, progress
+        found = find_peaks(marginal, starts) if marginal.dim else []
         self.peaks = found[:1] + [
             p for p in found[1:] if p.converged and p.value > found[0].value - 20
         ]
@@ -117,7 +127,7 @@ class _Source:
 
         width = 1 + sum(quantity.size for quantity in quantities)
         source = BatchFunction.from_python(evaluate, self.marginal.dim, width)
-        return Target(source, 4e-5 + 4 * self.joint.inner.cost, progress=False)
+        return Target(source, 4e-5 + 4 * self.joint.inner.cost, progress=self._progress)
 
     def draw(self, count: int, *, adapt: bool) -> _Draws:
         if self._sampler is None:
@@ -141,8 +151,8 @@ class _Source:
 class NestedPosterior(SampledPosterior):
     """Weighted draws of the parameters, each with draws of the latents given it."""
 
-    def __init__(self, marginal: Marginal, count: int, rng: np.random.Generator) -> None:
-        source, split = _Source(marginal, rng), marginal.split
+    def __init__(self, source: _Source, count: int, rng: np.random.Generator) -> None:
+        marginal, split = source.marginal, source.marginal.split
         draws = source.draw(count, adapt=True)
         points, figures = _measured(split, draws)
         error = max(figures["mean_error"], figures["sd_error"]) / _GOOD_ERROR

@@ -78,10 +78,16 @@ class Draws:
         chosen = np.searchsorted(np.cumsum(self.weights)[:-1], positions, side="right")
         return np.take(self.flat, generator.permutation(chosen), axis=0)[np.newaxis]
 
-    def moved(self, change: Callable[[Array], Array]) -> Draws:
-        """Return the same draws in other coordinates; `change` maps rows of points."""
+    def resampled_to(self, count: int) -> Draws:
+        """Return the same weighted points, of which `equally_weighted` takes `count`."""
         other = copy.copy(self)
         vars(other).pop("equally_weighted", None)
+        other._count = count
+        return other
+
+    def moved(self, change: Callable[[Array], Array]) -> Draws:
+        """Return the same draws in other coordinates; `change` maps rows of points."""
+        other = self.resampled_to(self._count)
         other.flat = change(self.flat)
         chains = len(self.points) if self.weights is None else 1
         other.points = other.flat.reshape(chains, -1, other.flat.shape[1])

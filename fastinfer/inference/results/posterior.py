@@ -317,7 +317,7 @@ class Posterior(ABC):
         """Return the labels and the expression of each quantity."""
         if quantities is None:
             quantities = self.names
-        elif isinstance(quantities, str | Expr):
+        elif isinstance(quantities, str | Expr) or not isinstance(quantities, Iterable):
             quantities = [quantities]
         if isinstance(quantities, Mapping):
             stems = [(str(stem), self._resolve(q)) for stem, q in quantities.items()]

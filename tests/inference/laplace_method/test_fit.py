@@ -214,3 +214,18 @@ def test_a_result_keeps_to_the_model_as_it_was_fitted():
     post = fi.laplace(model, rng=0)
     model.observe("y", dist.Normal(mu, 1), [10.0, 10.0])
     assert post.draws("mu").mean() == pytest.approx(0, abs=0.1)
+
+
+def test_probing_the_tails_of_a_callable_raises_no_overflow():
+    model = fi.Model.from_callable(lambda x: (20 * x[0] - np.exp(x[0]), 20 - np.exp(x)), [0.0])
+    with np.errstate(all="raise", under="ignore"):
+        assert model.compile().logp(np.array([1e3])) == -np.inf
+
+
+def test_starts_reach_a_model_with_latents():
+    model = fi.Model()
+    a = model.param("a", fi.dist.Normal(0.1, 3))
+    model.observe("y", fi.dist.Normal(model.latent("u", fi.dist.Normal(a**2, 0.2)), 0.2), 4.0)
+    one, both = (fi.laplace(model, starts=n, draws=200, rng=0) for n in (0, 8))
+    assert both.prob(a < 0) == pytest.approx(0.49, abs=0.1)
+    assert both.log_evidence != one.log_evidence

@@ -142,3 +142,36 @@ def test_a_pickled_result_gives_the_same_answers_and_draws(normal):
     copy = pickle.loads(pickle.dumps(normal))
     assert copy.mean(np.exp(copy.model["x"])) == pytest.approx(np.exp(0.8))
     assert np.array_equal(copy.draws("x"), normal.draws("x"))
+
+
+@pytest.mark.parametrize("check", [True, False])
+def test_a_cube_keeps_the_variance_of_its_cubic_term(normal, check):
+    post = fi.laplace(normal.model, check=check, rng=0)
+    truth = stats.norm(0.3)
+    sd = np.sqrt(truth.moment(6) - truth.moment(3) ** 2)
+    assert post.sd(normal.model["x"] ** 3) == pytest.approx(sd, rel=0.05)
+
+
+@pytest.mark.parametrize("space", ["unconstrained", "natural"])
+def test_a_passed_check_reaches_expressions_that_it_did_not_see(normal, space):
+    post, x = fi.laplace(normal.model, space, rng=0), normal.model["x"]
+    assert post.mean(special.ndtr(3 * x)) == pytest.approx(special.ndtr(0.9 / 10**0.5), abs=0.01)
+    cubes = np.power(stats.norm(0.3).interval(0.95), 3)
+    assert post.interval(x**3) == pytest.approx(cubes, rel=0.06)
+    at = np.array([0.0, 1.0, 3.0])
+    voigt = special.voigt_profile(at - 0.3, 1, 0.2)
+    assert post.predictive_density(dist.Cauchy(x, 0.2), at) == pytest.approx(voigt, rel=0.05)
+    assert post.draws("x").shape == (1, 4000)
+
+
+def test_draws_do_not_overrule_what_lies_beyond_their_reach(normal):
+    x = normal.model["x"]
+    assert normal.sd(np.exp(3 * x)) == pytest.approx(stats.lognorm(3, scale=np.exp(0.9)).std())
+    far = normal.predictive_density(dist.Normal(x, 1), 30, log=True)
+    assert far == pytest.approx(stats.norm(0.3, 2**0.5).logpdf(30))
+
+
+def test_quadrature_predicts_to_its_tolerance(normal):
+    at, post = np.array([0.0, 1.0, 3.0]), fi.quadrature(normal.model)
+    found = post.predictive_density(dist.Cauchy(normal.model["x"], 0.2), at)
+    assert found == pytest.approx(special.voigt_profile(at - 0.3, 1, 0.2), rel=1e-6)
