@@ -107,6 +107,34 @@ def test_unknowns_are_named_after_their_terms(right, names):
     assert list(fi.Model.from_formula(f"y ~ {right}", FRAME, "poisson").unknown_names) == names
 
 
+@pytest.mark.parametrize(
+    ("right", "cells", "slopes"),
+    [
+        ("a:b:c", "abc", ""),
+        ("a:b + a", "ab", ""),
+        ("a / b / c", "abc", ""),
+        ("0 + b:a + a:b", "ab", ""),
+        ("a / x", "a", "a"),
+        ("x * a + a:x", "a", "a"),
+        ("x + a:b:x:c + C(b)", "b", "abc"),
+    ],
+)
+def test_interactions_span_their_cells_once(right, cells, slopes):
+    frame = pd.DataFrame(list(np.ndindex(3, 2, 3, 3)), columns=[*"abc", "y"]).astype(
+        dict.fromkeys("abc", str)
+    )
+    frame["x"] = np.random.default_rng(0).normal(size=len(frame))
+    wanted = pd.get_dummies(frame[[*cells]].sum(axis=1)).to_numpy(float)
+    if slopes:
+        each = pd.get_dummies(frame[[*slopes]].sum(axis=1)).to_numpy(float)
+        wanted = np.hstack([wanted, each * frame[["x"]].to_numpy()])
+    model = fi.Model.from_formula(f"y ~ {right}", frame, namespace={"special": special})
+    design = model["(design)"].value
+    assert design.shape == wanted.shape
+    assert_allclose(design @ np.linalg.lstsq(design, wanted)[0], wanted, atol=1e-10)
+    assert_allclose(model.with_data(frame[:5])["(design)"].value, design[:5])
+
+
 def test_three_correlated_effects_have_the_marginal_normal_likelihood():
     from fastinfer.inference.latent import Marginal
     from fastinfer.inference.latent.split import split_of

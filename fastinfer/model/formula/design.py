@@ -20,6 +20,7 @@ from formulae.token import Token
 
 from fastinfer.arguments import Array, require_memory
 from fastinfer.errors import FastinferError, InputError, InputTypeError
+from fastinfer.model.formula.coding import coded
 
 
 class _Numpy:
@@ -63,10 +64,11 @@ def reading(formula: str) -> Iterator[None]:
     except KeyError as error:
         raise InputError(
             f"The formula {formula!r} uses {error}, which is neither a column nor a known "
-            "function. Pass functions and constants of your own in namespace=."
+            "function. Write a factor as C(f), and pass your own functions in namespace=."
         ) from None
     except Exception as error:
-        raise InputError(f"Cannot use the formula {formula!r}: {error}") from error
+        advice = ". Write powers with **." if str(error).endswith("^") else ""
+        raise InputError(f"Cannot use the formula {formula!r}: {error}{advice}") from error
 
 
 class Design:
@@ -81,10 +83,11 @@ class Design:
         """The design matrix, and the sum of the offsets if there are any."""
         first, self._learnt = not self._learnt, True
         if first:
+            self.description.set_types(table, self.environment)
             self._require_room(table)
-            self.description.eval(table, self.environment)
+            self._terms = list(coded(self.description.common_terms))
         columns, offset = [np.empty((len(table), 0))], None
-        for term in self.description.common_terms:
+        for term in self._terms:
             values = term.data if first else term.eval_new_data(table)
             values = np.asarray(values, dtype=np.float64).reshape(len(table), -1)
             _require_finite(term.name, values)
@@ -96,7 +99,6 @@ class Design:
         return np.concatenate(columns, axis=1), offset
 
     def _require_room(self, table: Any) -> None:
-        self.description.set_types(table, self.environment)
         for term in self.description.common_terms:
             parts = [part for part in getattr(term, "components", ()) if part.kind == "categoric"]
             levels = np.prod([float(table[_names(part, table)].nunique().max()) for part in parts])
