@@ -9,7 +9,8 @@ import numpy as np
 
 from fastinfer.arguments import Array
 from fastinfer.check import Check
-from fastinfer.inference.latent.blocks import GaussHermite, Importance
+from fastinfer.inference.latent.annealing import Annealed, UnstableError
+from fastinfer.inference.latent.blocks import GaussHermite, Importance, Sampled
 from fastinfer.inference.latent.marginal import Marginal
 from fastinfer.inference.latent.mode import Mode
 
@@ -17,17 +18,26 @@ from fastinfer.inference.latent.mode import Mode
 _WORST_SHIFT = 0.5
 _WORST_QUADRATURE_ERROR = 1e-3
 _BATCHES = 8
-# Rows times nodes that a first measurement may cost, and that a last one may.
-_CHEAP, _DEAR = 3e5, 3e7
+# Rows times nodes that a measurement may cost.
+_CHEAP = 3e5
+# The share of draws that must count in every block. With fewer, the weights understate the error.
+_FEWEST_EFFECTIVE = 0.4
 
 
 def assess(marginal: Marginal, theta: Array, covariance: Array) -> Check:
-    """The verdict on the integral at an estimate; none if its error could not be measured."""
+    """The verdict on the integral at an estimate."""
     mode = marginal.mode(theta)
     if mode is None or marginal.split.joint.is_quadratic:
         return Check.of(integration="exact", nodes=1, loglik_error=0.0 if mode else math.nan)
     if marginal.nodes is not None:
-        return _compared(marginal, mode, covariance)
+        try:
+            return _compared(marginal, mode, covariance)
+        except UnstableError:
+            reason = (
+                "the latents are too far from normal to measure the error of Laplace's "
+                "approximation. Use fi.sample"
+            )
+            return Check.of([reason], integration="Laplace", nodes=1, loglik_error=math.nan)
     rule, error = marginal.rule(mode)
     reason = (
         f"quadrature had not converged at {rule.nodes} nodes: the log likelihood may be "
@@ -44,13 +54,14 @@ def reference_nodes(marginal: Marginal, work: float = _CHEAP) -> int:
     return max([next((n for n in rules if n > (marginal.nodes or 1)), rules[-1]), *cheap])
 
 
-def _sampled(mode: Mode) -> Importance:
+def _sampled(mode: Mode) -> Sampled:
+    """Plain importance sampling if its weights are even enough to trust, and else annealing."""
     rows = mode.joint.rows_read + mode.joint.size
     draws = 2 * _BATCHES * int(np.clip(_CHEAP / (2 * _BATCHES * rows), 4, 8))
     sample = Importance(mode, draws, rng=0)
-    while sample.least_effective_pairs < 4 and 4 * draws <= min(_DEAR / rows, 4096):
-        sample = Importance(mode, draws := 4 * draws, rng=0)
-    return sample
+    if sample.least_effective_pairs >= _FEWEST_EFFECTIVE * draws / 2:
+        return sample
+    return Annealed(mode, np.random.default_rng(0))
 
 
 @np.errstate(all="ignore")
@@ -60,7 +71,7 @@ def _compared(marginal: Marginal, mode: Mode, covariance: Array) -> Check:
     reference = GaussHermite(mode, reference_nodes(marginal)) if marginal.rules else _sampled(mode)
     errors = np.sqrt(np.diagonal(covariance))
     slopes = (
-        reference.gradients(_BATCHES) if isinstance(reference, Importance) else reference.gradient()
+        reference.gradients(_BATCHES) if isinstance(reference, Sampled) else reference.gradient()
     )
     slopes = np.atleast_2d(slopes) - gradient
     moves = slopes @ covariance / np.where(errors > 0, errors, np.inf)
@@ -71,12 +82,10 @@ def _compared(marginal: Marginal, mode: Mode, covariance: Array) -> Check:
         "loglik_error": value - reference.value,
         "shift": float(shifts.max()),
     }
-    if isinstance(reference, Importance):
+    if isinstance(reference, Sampled):
         noise = moves.std(axis=0, ddof=1) / math.sqrt(_BATCHES)
         figures |= {"loglik_error_se": reference.value_error, "shift_se": float(noise.max())}
         sure = shifts - 2.4 * noise
-        if reference.least_effective_pairs < 2:
-            return Check.skipped(integration="Laplace", nodes=1, loglik_error=math.nan)
     if sure.max() <= _WORST_SHIFT:
         return Check.of(**figures)
     worst, split = int(np.argmax(sure)), marginal.split

@@ -25,33 +25,16 @@ def hermite_rule(count: int) -> tuple[Array, Array]:
     return nodes, np.log(weights) - np.log(weights.sum())
 
 
-class BlockIntegral:
-    """The integral over the latents from nodes u = mode + C xi, where C C' = inverse(H).
+class Nodes:
+    """Points around a mode, each with its share of each block's integral, whose log is `value`."""
 
-    A subclass gives the standard points xi and the log weight of each node.
-    """
+    mode: Mode
+    count: int
+    shares: Array
+    value: float
 
-    def __init__(self, mode: Mode, log_weights: Array) -> None:
-        self.mode, self.log_weights, self.count = mode, log_weights, len(log_weights)
-        joint = mode.joint
-        logs = np.empty((self.count, len(joint.block_sizes) + 1))
-        for span in self._chunks(1):
-            offsets, squares = self._offsets(span)
-            logs[span] = joint.by_block.map(self._points(offsets), threads=1)[0]
-            logs[span, :-1] += 0.5 * squares
-        logs += log_weights[:, None]
-        logs[np.isnan(logs)] = -np.inf
-        with np.errstate(all="ignore"):
-            tops = logs.max(axis=0)
-            #: The share of each node in each block's integral.
-            self.shares = np.exp(logs - tops, out=logs)
-            totals = self.shares.sum(axis=0)
-            self.shares /= totals
-            self.parts = tops + np.log(totals)
-        self.value = float(self.parts.sum()) + mode.log_volume
-
-    def _offsets(self, span: slice) -> tuple[Array, Array]:
-        """C xi for these nodes, as rows, and |xi|^2 within each block."""
+    def _offsets(self, span: slice) -> Array:
+        """The offsets of these nodes from the mode, as rows."""
         raise NotImplementedError
 
     def _chunks(self, width: int) -> Iterator[slice]:
@@ -68,8 +51,69 @@ class BlockIntegral:
         """`function` at the nodes with their shares. A node of no weight may overflow: it moves."""
         for span in self._chunks(width):
             shares = (self.shares if all_shares is None else all_shares)[span]
-            offsets = self._offsets(span)[0] * (shares[:, self.mode.joint.block_of] > 1e-100)
+            offsets = self._offsets(span) * (shares[:, self.mode.joint.block_of] > 1e-100)
             yield span, function.map(self._points(offsets, shares), threads=1)
+
+
+class Sampled(Nodes):
+    """Random nodes; `value_error` is the standard error of `value`."""
+
+    value_error: float
+
+    def gradients(self, batches: int) -> Array:
+        """The gradient in theta from each batch of nodes on its own.
+
+        The nodes move with the mode, and stretch by -inverse(H) dH / 2. Neither changes the mean,
+        and together they leave no noise at all where the latents are normal.
+        """
+        mode, pattern, size = self.mode, self.mode.joint.pattern, self.count // batches
+        shares = self.shares.reshape(batches, size, -1)
+        shares = (shares / np.maximum(shares.sum(axis=1, keepdims=True), 1e-300)).reshape(
+            self.count, -1
+        )
+        totals = np.zeros((batches, len(mode.theta)))
+        stretches = np.tile(mode.factor.inverse, (batches, 1))
+        for span, (in_theta, in_u) in self._weighted(mode.joint.block_slopes, 1, shares):
+            members = 1.0 * (
+                np.arange(span.start, span.stop) // size == np.arange(batches)[:, None]
+            )
+            totals += members @ (in_theta + in_u @ mode.drift)
+            pulls, offsets = (
+                mode.factor.solve(in_u.T),
+                np.ascontiguousarray(self._offsets(span).T),
+            )
+            pairs = pulls[pattern.rows] * offsets[pattern.columns]
+            pairs += pulls[pattern.columns] * offsets[pattern.rows]
+            stretches += 0.5 * members @ pairs.T
+        return np.asarray(totals + mode.pattern_weights(stretches.T).T @ mode.changes)
+
+
+class BlockIntegral(Nodes):
+    """The integral over the latents from nodes u = mode + C xi, where C C' = inverse(H).
+
+    A subclass gives the standard points xi and the log weight of each node.
+    """
+
+    def __init__(self, mode: Mode, log_weights: Array) -> None:
+        self.mode, self.log_weights, self.count = mode, log_weights, len(log_weights)
+        joint = mode.joint
+        logs = np.empty((self.count, len(joint.block_sizes) + 1))
+        for span in self._chunks(1):
+            logs[span] = joint.by_block.map(self._points(self._offsets(span)), threads=1)[0]
+            logs[span, :-1] += 0.5 * self._squares(span)
+        logs += log_weights[:, None]
+        logs[np.isnan(logs)] = -np.inf
+        with np.errstate(all="ignore"):
+            tops = logs.max(axis=0)
+            self.shares = np.exp(logs - tops, out=logs)
+            totals = self.shares.sum(axis=0)
+            self.shares /= totals
+            self.parts = tops + np.log(totals)
+        self.value = float(self.parts.sum()) + mode.log_volume
+
+    def _squares(self, span: slice) -> Array:
+        """|xi|^2 within each block, for these nodes."""
+        raise NotImplementedError
 
     def derivatives(self) -> tuple[Array, Array]:
         """The gradient as the mean score, and the Hessian by Louis's (1982) identity."""
@@ -103,10 +147,11 @@ class GaussHermite(BlockIntegral):
         self._grid = points[grid]
         super().__init__(mode, log_weights[grid].sum(axis=1))
 
-    def _offsets(self, span: slice) -> tuple[Array, Array]:
-        grid = self._grid[span]
-        squares = np.cumsum(grid**2, axis=1)[:, self.mode.joint.block_sizes - 1]
-        return grid @ self._root.T, squares
+    def _offsets(self, span: slice) -> Array:
+        return np.asarray(self._grid[span] @ self._root.T)
+
+    def _squares(self, span: slice) -> Array:
+        return np.cumsum(self._grid[span] ** 2, axis=1)[:, self.mode.joint.block_sizes - 1]
 
     @functools.cached_property
     def standard_nodes(self) -> Array:
@@ -158,56 +203,24 @@ def squares_by_block(joint: Joint, noise: Array) -> Array:
     return np.asarray(np.add.reduceat(squares, np.cumsum(sizes) - sizes, axis=-1))
 
 
-class Importance(BlockIntegral):
+class Importance(BlockIntegral, Sampled):
     """Importance sampling of each block from Laplace's normal, in pairs of opposite draws."""
 
     def __init__(self, mode: Mode, draws: int, rng: np.random.Generator | int) -> None:
         joint = mode.joint
         noise = variates.normal(rng, (joint.size, draws // 2))
         self._halves = mode.factor.solve(noise, half=True).T
-        self._squares = squares_by_block(joint, noise)
+        self._pair_squares = squares_by_block(joint, noise)
         super().__init__(mode, np.full(draws, -np.log(draws)))
-
-    def _offsets(self, span: slice) -> tuple[Array, Array]:
-        pairs = slice(span.start // 2, span.stop // 2)
-        offsets = np.repeat(self._halves[pairs], 2, axis=0)
-        offsets[1::2] *= -1
-        return offsets, np.repeat(self._squares[pairs], 2, axis=0)
-
-    @property
-    def value_error(self) -> float:
-        """The standard error of `value`."""
         pairs = self.shares[::2] + self.shares[1::2]
-        return float(np.sqrt(np.sum(np.square(pairs - 2 / self.count))))
+        self.value_error = float(np.sqrt(np.sum(np.square(pairs - 2 / draws))))
+        #: The effective number of pairs of draws in the block that has fewest.
+        self.least_effective_pairs = float(1 / np.square(pairs).sum(axis=0).max())
 
-    @property
-    def least_effective_pairs(self) -> float:
-        """The effective number of pairs of draws in the block that has fewest."""
-        return float(1 / np.square(self.shares[::2] + self.shares[1::2]).sum(axis=0).max())
+    def _offsets(self, span: slice) -> Array:
+        offsets = np.repeat(self._halves[span.start // 2 : span.stop // 2], 2, axis=0)
+        offsets[1::2] *= -1
+        return offsets
 
-    def gradients(self, batches: int) -> Array:
-        """The gradient in theta from each batch of nodes on its own.
-
-        The nodes move with the mode, and stretch by -inverse(H) dH / 2. Neither changes the mean,
-        and together they leave no noise at all where the latents are normal.
-        """
-        mode, pattern, size = self.mode, self.mode.joint.pattern, self.count // batches
-        shares = self.shares.reshape(batches, size, -1)
-        shares = (shares / np.maximum(shares.sum(axis=1, keepdims=True), 1e-300)).reshape(
-            self.count, -1
-        )
-        totals = np.zeros((batches, len(mode.theta)))
-        stretches = np.tile(mode.factor.inverse, (batches, 1))
-        for span, (in_theta, in_u) in self._weighted(mode.joint.block_slopes, 1, shares):
-            members = 1.0 * (
-                np.arange(span.start, span.stop) // size == np.arange(batches)[:, None]
-            )
-            totals += members @ (in_theta + in_u @ mode.drift)
-            pulls, offsets = (
-                mode.factor.solve(in_u.T),
-                np.ascontiguousarray(self._offsets(span)[0].T),
-            )
-            pairs = pulls[pattern.rows] * offsets[pattern.columns]
-            pairs += pulls[pattern.columns] * offsets[pattern.rows]
-            stretches += 0.5 * members @ pairs.T
-        return np.asarray(totals + mode.pattern_weights(stretches.T).T @ mode.changes)
+    def _squares(self, span: slice) -> Array:
+        return np.repeat(self._pair_squares[span.start // 2 : span.stop // 2], 2, axis=0)

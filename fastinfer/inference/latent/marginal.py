@@ -94,11 +94,9 @@ class Marginal:
         """Why the latents cannot be integrated out at a point."""
         point = self.split.density.initial_point()
         point[self.split.free] = theta
-        redundant = " Under REML no fixed effect may be redundant; a plain fit names any that is."
         return (
             "The latents have no maximum with curvature in every direction: each needs a proper, "
-            f"smooth distribution.{redundant * bool(self.split.fixed_effects)} At their starting "
-            f"values: {self.split.density.explain(point)}"
+            f"smooth distribution. At their starting values: {self.split.density.explain(point)}"
         )
 
     # The objective.

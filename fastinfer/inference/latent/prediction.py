@@ -40,18 +40,31 @@ class Linearized:
 
     def at(self, mode: Mode) -> tuple[Array, Array, Array, Array]:
         """The values, their slopes in theta directly and through the mode, and their variances."""
-        values, direct, *rest = self._function(mode.theta, mode.u)
-        dense = np.concatenate([np.empty((self.size, 0)), *rest[: self._dense_count]], axis=1)
-        slopes = rest[self._dense_count :]
+        values, direct, dense, slopes = self._slopes(mode)
         through = dense @ mode.drift[self._dense_places]
         for slope, places in zip(slopes, self._places, strict=True):
             through += slope[:, None] * mode.drift[places]
         return values, direct, through, np.maximum(self._variances(mode, dense, slopes), 0.0)
 
+    def border_covariance(self, mode: Mode) -> Array:
+        """The covariance given theta of a quantity that reads only dense latents."""
+        dense = self._slopes(mode)[2]
+        return np.asarray(dense @ self._dense_columns(mode)[self._dense_places] @ dense.T)
+
+    def _slopes(self, mode: Mode) -> tuple[Array, Array, Array, list[Array]]:
+        """The values, and their slopes in theta, in the dense latents and in each slot."""
+        values, direct, *rest = self._function(mode.theta, mode.u)
+        dense = np.concatenate([np.empty((self.size, 0)), *rest[: self._dense_count]], axis=1)
+        return values, direct, dense, rest[self._dense_count :]
+
+    def _dense_columns(self, mode: Mode) -> Array:
+        """The columns of inverse(H) for the dense latents."""
+        units = np.zeros((self.joint.size, len(self._dense_places)))
+        units[self._dense_places, np.arange(units.shape[1])] = 1
+        return mode.factor.solve(units)
+
     def _variances(self, mode: Mode, dense: Array, slopes: list[Array]) -> Array:
-        units = np.zeros((self.joint.size, dense.shape[1]))
-        units[self._dense_places, np.arange(dense.shape[1])] = 1
-        columns = mode.factor.solve(units)
+        columns = self._dense_columns(mode)
         variances = np.einsum("ij,ij->i", dense @ columns[self._dense_places], dense)
         for slope, places in zip(slopes, self._places, strict=True):
             variances += 2 * slope * np.einsum("ij,ij->i", columns[places], dense)

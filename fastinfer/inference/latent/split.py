@@ -10,18 +10,16 @@ import numpy as np
 
 from fastinfer import expr
 from fastinfer.arguments import Array
-from fastinfer.distributions.operands import broadcast, varies
-from fastinfer.errors import ModelError, unknown_name
+from fastinfer.distributions.operands import broadcast
+from fastinfer.errors import ModelError
 from fastinfer.expr import Expr
 from fastinfer.expr.ops.elementwise import where
-from fastinfer.expr.reverse import dependents
 from fastinfer.inference.latent.joint import Joint
 from fastinfer.model import Density, Model, Unknown
 from fastinfer.model.nodes import leaves
 
 # Standardising a latent whose mean is another makes its rows read both, so chains stay as written.
 _DEEPEST_STANDARDIZED = 3
-_MEANS = {"loc", "rate", "log_rate", "p", "logit", "mean", "log_mean"}
 
 
 class Split:
@@ -116,7 +114,11 @@ class Split:
     @functools.cached_property
     def natural(self) -> Expr:
         """Every element of every parameter, in one vector."""
-        parts = [self.values[self.unknowns[name].variable].reshape(-1) for name in self.parameters]
+        return self.vector_of(self.parameters)
+
+    def vector_of(self, names: tuple[str, ...]) -> Expr:
+        """Every element of these unknowns, in one vector."""
+        parts = [self.values[self.unknowns[name].variable].reshape(-1) for name in names]
         return expr.as_expr(np.concatenate([np.empty(0), *parts]))
 
     @functools.cached_property
@@ -162,52 +164,3 @@ def _depth(unknowns: Collection[Unknown]) -> int:
             parents = (depths.get(leaf, 0) for leaf in leaves(unknown.inputs()))
             depths[unknown.variable] = 1 + max(parents, default=0)
     return max(depths.values(), default=0)
-
-
-def fixed_effects_of(model: Model, reml: bool | Collection[str]) -> tuple[str, ...]:
-    """The parameters that REML integrates out: those named, or else those that shift a mean."""
-    params = {name: u for name, u in model.unknowns.items() if not u.latent}
-    unbounded = {
-        name: u.variable
-        for name, u in params.items()
-        if not (u.support.has_lower or u.support.has_upper or u.support.event_ndim)
-    }
-    if isinstance(reml, bool | np.bool_):
-        found = [name for name, v in unbounded.items() if reml and _shifts_means(model, v)]
-        if reml and not found:
-            raise ModelError("reml=True found no fixed effects; list their names as reml=[...].")
-        return tuple(found)
-    names = [reml] if isinstance(reml, str) else list(reml)
-    for name in names:
-        if name not in unbounded:
-            raise unknown_name("unbounded parameter", name, unbounded)
-    return tuple(name for name in unbounded if name in names)
-
-
-def _shifts_means(model: Model, variable: Expr) -> bool:
-    """Whether it enters only means, and there scales no latent."""
-    means: list[Expr] = []
-    others: list[Expr] = []
-    for node in model.nodes.values():
-        if isinstance(node, Unknown) and not node.latent:
-            continue
-        for member in node.distribution.family_tree() if hasattr(node, "distribution") else ():
-            for role, value in member.parameters.items():
-                if varies(value):
-                    (means if role in _MEANS else others).append(value)
-    order, moved = dependents(means, [variable])
-    if variable in set(leaves(others)) or variable not in set(leaves(means)):
-        return False
-    _, random = dependents(means, [model[name] for name in model.latent_names])
-    products = (node for node in order if node.op.name in {"multiply", "product", "contract"})
-    return not any(
-        (a in moved and a not in random and b in random and _is_plain_latent(b))
-        for node in products
-        for a, b in (node.args, node.args[::-1])
-    )
-
-
-def _is_plain_latent(node: Expr) -> bool:
-    while node.op.linear:
-        node = node.args[0]
-    return not node.args

@@ -11,16 +11,18 @@ import numpy as np
 from fastinfer import expr
 from fastinfer.arguments import Array
 from fastinfer.check import Check
-from fastinfer.errors import InferenceError, ModelError, ShapeError
+from fastinfer.errors import InferenceError, ModelError, ShapeError, UnsupportedError
 from fastinfer.expr import Expr
 from fastinfer.inference.latent.accuracy import assess
+from fastinfer.inference.latent.fixed_effects import fixed_effects_of, require_identified
 from fastinfer.inference.latent.marginal import Marginal
 from fastinfer.inference.latent.prediction import Linearized
-from fastinfer.inference.latent.split import Split, fixed_effects_of, split_of
+from fastinfer.inference.latent.split import Split, split_of
 from fastinfer.inference.likelihood.estimates import ByName, DeltaMethod, Estimate
 from fastinfer.inference.likelihood.fit import Fit
 from fastinfer.inference.likelihood.maximum import Maximum
-from fastinfer.inference.likelihood.selection import select
+from fastinfer.inference.likelihood.profile import Profiles
+from fastinfer.inference.likelihood.selection import Selection, select
 from fastinfer.inference.likelihood.surface import Surface, with_jacobian
 from fastinfer.inference.likelihood.variances import (
     higher_inside,
@@ -50,8 +52,14 @@ def fit_random_effects(
     split = split_of(model, bayesian=False, fixed_effects=fixed_effects_of(model, reml))
     surface = MarginalSurface(Marginal(split, nodes))
     start = fit.keywords["values"]
-    found = _first_fit(surface, fit, starts_from_data(surface) if start is None else start)
+    try:
+        found = _first_fit(surface, fit, starts_from_data(surface) if start is None else start)
+    except InferenceError:
+        require_identified(split, surface.initial_point(), split.cold_start)
+        raise
     peak, check = found.peak, found.check
+    # Rounding can let a singular curvature be factored.
+    require_identified(split, peak.point, surface.marginal.required_mode(peak.point).u)
     if not peak.converged:
         peak = _best_on_bounds(surface, peak, fit)
         check = judge(surface, Maximum(peak, searches=check.starts))
@@ -232,6 +240,35 @@ class MixedFit(Fit):
     def _estimated(self) -> tuple[str, ...]:
         split = self.surface.split
         return tuple(name for name, unknown in split.unknowns.items() if not unknown.latent)
+
+    @property
+    def names(self) -> list[str]:
+        return [label for name in self._estimated for label in self.model.labels(name)]
+
+    @property
+    def cov(self) -> Array:
+        """As for any fit. REML's fixed effects are taken as independent of the variances."""
+        split, own = self.surface.split, super().cov
+        if not split.fixed_effects:
+            return own
+        fixed = np.array(
+            [n in split.fixed_effects for n in self._estimated for _ in self.model.labels(n)]
+        )
+        covariance = np.zeros((len(fixed), len(fixed)))
+        covariance[np.ix_(~fixed, ~fixed)] = own
+        effects = Linearized(split.joint, split.vector_of(split.fixed_effects))
+        mode = self.surface.marginal.required_mode(self.point)
+        covariance[np.ix_(fixed, fixed)] = effects.border_covariance(mode)
+        return covariance
+
+    def _profiles(self, chosen: Selection) -> Profiles:
+        split = self.surface.split
+        if set(split.reads(chosen.expression)) & set(split.fixed_effects):
+            raise UnsupportedError(
+                "REML integrates the fixed effects out, so they have no profile. Use "
+                "wald_interval, or refit with reml=False."
+            )
+        return super()._profiles(chosen)
 
     @property
     def estimate(self) -> ByName:

@@ -102,6 +102,28 @@ def test_a_balanced_design_has_the_anova_estimates_in_any_units(reml, unit):
     assert "mu" in str(fit.summary())
 
 
+def test_reml_gives_the_fixed_effects_their_generalised_least_squares_covariance():
+    x = np.random.default_rng(0).normal(2, 1, Y.size)
+    frame = {"y": Y.ravel(), "x": x, "g": LABELS}
+    fit = fi.mle(fi.Model.from_formula("y ~ x + (1 | g)", frame), reml=True)
+    _, _, tau, sigma = fit.estimate.values()
+    design = np.column_stack([np.ones(Y.size), x])
+    noise = tau**2 * (LABELS[:, None] == LABELS) + sigma**2 * np.eye(Y.size)
+    assert fit.names == ["Intercept", "x", "sd(1|g)", "sigma"]
+    assert_allclose(fit.cov[:2, :2], np.linalg.inv(design.T @ np.linalg.solve(noise, design)))
+    assert_allclose(np.sqrt(np.diag(fit.cov)), list(fit.se.values()))
+    with pytest.raises(fi.UnsupportedError, match="reml=False"):
+        fit.profile_interval("x")
+
+
+@pytest.mark.parametrize("factor", [0.3, 0.7, 2.0, 1e6])
+def test_reml_names_redundant_fixed_effects(factor):
+    x, z = np.random.default_rng(0).normal(size=(2, Y.size))
+    frame = {"y": Y.ravel(), "x": x, "z": z, "again": factor * x, "g": LABELS}
+    with pytest.raises(fi.ModelError, match="integrate out x, again:"):
+        fi.mle(fi.Model.from_formula("y ~ x + z + again + (1 | g)", frame), reml=True)
+
+
 def test_conditional_modes_and_predictions_for_old_and_new_groups():
     fit = pickle.loads(pickle.dumps(fi.mle(one_way(Y))))
     mu, tau, sigma = fit.estimate.values()
@@ -197,6 +219,38 @@ def test_a_latent_series_has_the_likelihood_of_its_covariance_matrix():
         stats.multivariate_normal(cov=cov + sigma**2 * np.eye(120)).logpdf(y)
     )
     assert abs(r - 0.8) < 2.5 * fit.se["rho"]
+
+
+def filtered_loglik(y, rho, scale):
+    """Of 0/1 values whose logits are an AR(1), by the forward algorithm on a grid."""
+    sd = scale / np.sqrt(1 - rho**2)
+    grid, step = np.linspace(-6 * sd, 6 * sd, 61, retstep=True)
+    moves = stats.norm.pdf(grid, rho * grid[:, None], scale) * step
+    chances, state = stats.logistic.cdf([-grid, grid]), stats.norm.pdf(grid, 0, sd) * step
+    totals = []
+    for value in y:
+        totals.append(state @ chances[value])
+        state = state * chances[value] @ moves / totals[-1]
+    return np.log(totals).sum()
+
+
+def test_the_error_of_laplace_is_measured_on_a_long_chain_written_by_hand():
+    rng = np.random.default_rng(1)
+    y = rng.binomial(1, stats.logistic.cdf(dist.AutoRegressive(0.9, 0.7).sample(5000, rng)))
+    m = fi.Model()
+    rho, scale = m.param("rho", lower=-1, upper=1), m.param("scale", lower=0)
+    u = m.latent("u", dist.Flat(), shape=len(y))
+    m.factor("first", dist.Normal(0, scale / np.sqrt(1 - rho**2)).logpdf(u[0]))
+    m.factor("steps", dist.Normal(rho * u[:-1], scale).logpdf(u[1:]))
+    m.observe("y", dist.Bernoulli(logit=u), y)
+    with pytest.warns(fi.InferenceWarning, match="would move scale"):
+        fit = fi.mle(m)
+    assert len(fit.surface.split.joint.pattern.rows) == 2 * len(y) - 1
+    estimate = np.array(list(fit.estimate.values()))
+    exact = filtered_loglik(y, *estimate)
+    slopes = [(filtered_loglik(y, *estimate + step) - exact) / 1e-6 for step in 1e-6 * np.eye(2)]
+    assert fit.check.loglik_error == pytest.approx(fit.loglik - exact, rel=0.15)
+    assert fit.check.shift == pytest.approx((fit.cov @ slopes)[1] / fit.se["scale"], rel=0.1)
 
 
 def test_fixed_effects_cannot_gain_groups():
