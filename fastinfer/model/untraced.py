@@ -157,6 +157,8 @@ class CallableDensity(Density):
                 bend = abs(function(x + step)[0] + function(x - step)[0] - 2 * centre) / wanted
                 if 1e-2 < bend < 10:
                     break
+                if bend < 1e-20:  # The coordinate is all but zero, which says nothing of its scale.
+                    scales[axis] = max(scales[axis], 1e-8)
                 scales[axis] *= (
                     np.clip(bend**-0.5, 0.01, 30) if 0 < bend < np.inf else 30 if bend == 0 else 0.1
                 )

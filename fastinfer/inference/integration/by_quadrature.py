@@ -237,8 +237,9 @@ class QuadraturePosterior(Posterior):
         if expression.size > _MOST_PREDICTED or self.is_improper:
             return rough
         scale = np.nan_to_num(rough, neginf=0.0)
+        scaled = expr.as_expr(np.exp(expression - scale))
         with np.errstate(divide="ignore"):
-            return np.asarray(scale + np.log(self._pass(np.exp(expression - scale))[0]))
+            return np.asarray(scale + np.log(self._pass(scaled)[0]))
 
     def _covariance(self, expression: Expr) -> Array:
         """Integrate sums of standardised pairs, whose variances are 2 + 2 * correlation."""

@@ -138,5 +138,6 @@ def describe(direction: Array, names: Sequence[str], is_hierarchical: bool) -> s
         )
     return (
         f"the density does not fall away as {moves}, so the posterior appears improper and the "
-        "values describe only the region round the mode; add proper priors or bounds"
+        "values describe only the region round the mode; add proper priors or bounds. If the "
+        "density is infinite at some point, make that point a bound"
     )

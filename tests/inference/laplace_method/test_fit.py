@@ -229,3 +229,9 @@ def test_starts_reach_a_model_with_latents():
     one, both = (fi.laplace(model, starts=n, draws=200, rng=0) for n in (0, 8))
     assert both.prob(a < 0) == pytest.approx(0.49, abs=0.1)
     assert both.log_evidence != one.log_evidence
+
+
+@pytest.mark.parametrize("start", [1.0, 1e-30, 1e-200])
+def test_a_callable_without_a_gradient_whose_mode_is_all_but_zero(start):
+    model = fi.Model.from_callable(lambda x: -x @ x / 2, np.full(2, start))
+    assert fi.laplace(model, check=False).sd("x") == pytest.approx([1, 1], rel=1e-3)
