@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -149,6 +150,19 @@ def _lone_unknown(value: Operand) -> Expr | None:
 def is_affine(value: Operand) -> bool:
     """Whether an expression is a constant plus a linear function of the unknowns."""
     return value is not None and all(map(_keeps_affine, expr.walk([value])))
+
+
+def linear_predictors(model: Model) -> list[Expr]:
+    """The largest affine parts of the likelihood that have several rows, bare unknowns aside."""
+    terms = [*model.observations.values(), *model.factors.values()]
+    roots = [root for term in terms for root in term.inputs()]
+    affine: dict[Expr, bool] = {}
+    largest = list(roots)
+    for node in expr.walk(roots):
+        affine[node] = _keeps_affine(node) and all(affine[arg] for arg in node.args)
+        largest += [] if affine[node] else node.args
+    found = (node for node in dict.fromkeys(largest) if affine[node] and node.varies)
+    return [node for node in found if node.args and math.prod(node.shape) > 1]
 
 
 def _keeps_affine(node: Expr) -> bool:

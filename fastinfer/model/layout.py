@@ -35,8 +35,9 @@ class Layout:
     ) -> None:
         self.unknowns = unknowns
         supports, self.bounded_terms = _supports_given_data(unknowns, observations)
+        self.support_ends = set(supports)
         self.transforms: dict[str, Transform] = {
-            name: transform_for(supports[name], unknown.shape, natural=natural)
+            name: transform_for(supports.get(name, unknown.support), unknown.shape, natural=natural)
             for name, unknown in unknowns.items()
         }
         self.slices: dict[str, slice] = {}
@@ -81,12 +82,15 @@ class Layout:
                 side[self.slices[name]] = np.broadcast_to(bound, transform.free_shape).ravel()
         return lower, upper
 
-    def unconstrain(self, values: Mapping[str, Any]) -> Array:
-        """The coordinates of a value for each unknown."""
+    def whole_values(self, values: Mapping[str, Any]) -> dict[Expr, Array]:
+        """A value for each unknown, as an array of its full shape."""
         if missing := [name for name in self.unknowns if name not in values]:
             raise InputError(f"unconstrain needs a value for {', '.join(map(repr, missing))}.")
-        given = {u.variable: _whole(u, values[name]) for name, u in self.unknowns.items()}
-        point = np.empty(self.dim)
+        return {u.variable: _whole(u, values[name]) for name, u in self.unknowns.items()}
+
+    def unconstrain(self, values: Mapping[str, Any]) -> Array:
+        """The coordinates of a value for each unknown."""
+        given, point = self.whole_values(values), np.empty(self.dim)
         for name, unknown in self.unknowns.items():
             value, support = given[unknown.variable], self._support_at(name, given)
             if not np.all(inside := support.contains(value, edges=True)):
@@ -156,28 +160,41 @@ def _whole(unknown: Unknown, value: Any) -> Array:
 def _supports_given_data(
     unknowns: dict[str, Unknown], observations: list[Observation]
 ) -> tuple[dict[str, Support], set[str]]:
-    """Each unknown's support, cut by the values whose own support it bounds; and those terms.
+    """The support of each unknown that bounds some values' support, cut by them; and those terms.
 
     With y ~ Uniform(0, theta), theta lies above every y: a bound, not a wall to run into.
     """
-    supports = {name: unknown.support for name, unknown in unknowns.items()}
+    supports: dict[str, Support] = {}
     bounded_terms = set()
     for node in observations:
         support = node.distribution.support
-        if not (varies(support.lower) or varies(support.upper)) or node.qualifiers:
+        if not (varies(support.lower) or varies(support.upper)):
             continue
-        sides = [(support.lower, "upper", np.min), (support.upper, "lower", np.max)]
-        moving = [(bound, side, extreme) for bound, side, extreme in sides if varies(bound)]
+        sides = [(support.lower, "upper"), (support.upper, "lower")]
+        moving = [(bound, side) for bound, side in sides if varies(bound)]
         direct = [
             entry for entry in moving if entry[0].op.name == "variable" and not entry[0].shape
         ]
-        for bound, side, extreme in direct:
-            supports[bound.name] = tightened(supports[bound.name], **{side: extreme(node.values)})
+        for bound, side in direct:
+            so_far = supports.get(bound.name, unknowns[bound.name].support)
+            supports[bound.name] = tightened(so_far, **{side: _extreme(node, side)})
             _require_room(node, bound.name, supports[bound.name])
         plain = type(node.distribution).contains is Distribution.contains
         if len(direct) == len(moving) and plain:
             bounded_terms.add(node.name)
     return supports, bounded_terms
+
+
+def _extreme(node: Observation, side: str) -> Operand:
+    """The `side` bound on an end of the support, from the rows that must lie within that end."""
+    upper = side == "upper"
+    values: Operand = node.values
+    free = np.inf if upper else -np.inf
+    if (beyond := node.right_censored if upper else node.left_censored) is not None:
+        values = np.where(beyond != 0, free, values)
+    if node.weights is not None:
+        values = np.where(node.weights > 0, values, free)
+    return np.min(values) if upper else np.max(values)
 
 
 def _require_room(node: Observation, name: str, support: Support) -> None:

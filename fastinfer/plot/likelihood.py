@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fastinfer.errors import LimitError
-from fastinfer.inference.likelihood.estimates import normal_reach
 from fastinfer.plot.figure import literal, panels
 
 if TYPE_CHECKING:
@@ -48,7 +47,7 @@ def plot_fit(fit: Fit, selections: list[Selection], level: float, axes: Any) -> 
 
 
 def _plot_curve(ax: Any, fit: Fit, element: Selection, level: float) -> None:
-    fall = normal_reach(level) ** 2 / 2
+    fall = fit.interval_fall(element, level)
     depth, top = 2 * fall + 0.5, fit.log_density
     values, heights = fit.profile(element, fall=depth, points=61)
     ends = fit.profile_interval(element, level)

@@ -130,16 +130,25 @@ class DeltaMethod:
         kinds = np.where(loose, Kind.UNIDENTIFIED, Kind.REGULAR)
         if not self.drift.any():
             return values, kinds
-        behind, near, middle, far = (
-            self.surface.values(expression, self.peak.point + times * self.drift).ravel()
-            for times in (-1, 8, 64, 512)
-        )
+        point = self.peak.point
+        behind = self.surface.values(expression, point - self.drift).ravel()
         moves = np.fmax(np.abs(jacobian @ self.drift), np.abs(values - behind)) > 0.01 * errors
+        limits, ends = limits_along(self.surface, expression, point, self.drift)
+        return np.where(moves, limits, values), np.where(moves, ends, kinds)
+
+
+def limits_along(
+    surface: Surface, expression: Expr, point: Array, drift: Array
+) -> tuple[Array, NDArray[np.intp]]:
+    """Return where a drift takes each element, and whether that is infinity or a bound."""
+    here, near, middle, far = (
+        surface.values(expression, point + times * drift).ravel() for times in (0, 8, 64, 512)
+    )
+    with np.errstate(all="ignore"):
         still_growing = np.abs(far - middle) > np.abs(middle - near) / 2 + 1e-9 * np.abs(far)
-        infinite = moves & (np.isinf(far) | still_growing)
-        limits = np.where(infinite, np.copysign(np.inf, far - values), far)
-        kinds = np.select([infinite, moves], [Kind.INFINITE, Kind.BOUND], kinds)
-        return np.where(moves & ~np.isnan(far), limits, values), kinds
+        infinite = np.isinf(far) | still_growing
+        limits = np.where(infinite, np.copysign(np.inf, far - here), far)
+    return np.where(np.isnan(far), here, limits), np.where(infinite, Kind.INFINITE, Kind.BOUND)
 
 
 def _split(peak: Peak) -> tuple[Array, Array]:

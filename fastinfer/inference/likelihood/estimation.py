@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from fastinfer.arguments import Array, choice, whole_number
-from fastinfer.check import Check
 from fastinfer.errors import InputError, InputTypeError, ModelError
+from fastinfer.inference.likelihood.centring import centred
 from fastinfer.inference.likelihood.fit import Fit
 from fastinfer.inference.likelihood.maximum import maximize
 from fastinfer.inference.likelihood.named_methods import bisect_score, hill_climb
 from fastinfer.inference.likelihood.starts import given_start, guessed_start
 from fastinfer.inference.likelihood.surface import Surface
 from fastinfer.inference.likelihood.verdict import judge
+from fastinfer.inference.likelihood.without_curvature import climb_by_gradients
 from fastinfer.inference.peak import lbfgs
 from fastinfer.model import Model
 from fastinfer.seeding import as_generator
@@ -141,26 +142,39 @@ def fit_surface(
     further = None if starts is None else whole_number("starts", starts) - 1
     if not surface.dim:
         raise ModelError("The model has no free parameter to estimate; declare one with m.param.")
-    fresh = start is None
-    if start is None:
-        start = guessed_start(surface) if values is None else given_start(surface, values)
+    chosen = values is not None or any(u.init is not None for u in surface.model.unknowns.values())
+
+    def first_point(on: Surface) -> Array:
+        if start is not None:
+            return start
+        return guessed_start(on) if values is None else given_start(on, values)
+
+    def search(on: Surface, has_better: Callable[[], bool] | None = None) -> Fit | None:
+        point, figures = first_point(on), {}
+        if method != "newton":
+            point, figures[f"{method}_steps"] = _approach(on, point, method, max_iterations, rng)
+        maximum = maximize(
+            on,
+            point,
+            further=further if start is None else 0,
+            max_iterations=max_iterations,
+            chosen=chosen,
+            staged=start is None and method == "newton",
+            has_better_coordinates=has_better,
+        )
+        if maximum is None:
+            return None
+        check = judge(on, maximum, **figures)
+        return Fit(on, maximum.peak.point, maximum.peak, method=method, check=check)
+
     if surface.dim > _MOST_FOR_CURVATURE:
-        return _fit_without_curvature(surface, start, max_iterations)
-    figures = {}
-    if method != "newton":
-        start, steps = _approach(surface, start, method, max_iterations, rng)
-        figures[f"{method}_steps"] = steps
-    unknowns = surface.model.unknowns.values()
-    maximum = maximize(
-        surface,
-        start,
-        further=further if fresh else 0,
-        max_iterations=max_iterations,
-        chosen=values is not None or any(u.init is not None for u in unknowns),
-        staged=fresh and method == "newton",
-    )
-    check = judge(surface, maximum, **figures)
-    return Fit(surface, maximum.peak.point, maximum.peak, method=method, check=check)
+        point, drift, check = climb_by_gradients(surface, first_point(surface), 10 * max_iterations)
+        return Fit(surface, point, None, method="lbfgs", check=check, drift=drift)
+    better = functools.cache(lambda: centred(surface))
+    fit = search(surface, (lambda: better() is not None) if start is None else None)
+    fit = fit or search(better() or surface)
+    assert fit is not None
+    return fit
 
 
 def _approach(
@@ -177,19 +191,6 @@ def _approach(
             f"Bisection takes one unknown, but the model has {surface.dim}; use method='newton'."
         )
     return bisect_score(surface, start, max_iterations)
-
-
-def _fit_without_curvature(surface: Surface, start: Array, max_iterations: int) -> Fit:
-    """Fit by L-BFGS alone. The Hessian waits until an error is asked for."""
-    ascent = lbfgs(surface.value_and_grad, start, max_iterations=10 * max_iterations)
-    figures = {"lbfgs_steps": ascent.iterations}
-    if ascent.converged:
-        check = Check.skipped(**figures)
-    else:
-        check = Check.of(
-            ["L-BFGS did not converge; raise max_iterations, or add priors"], **figures
-        )
-    return Fit(surface, ascent.point, None, method="lbfgs", check=check)
 
 
 def _require_model(model: object) -> None:

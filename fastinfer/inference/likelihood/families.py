@@ -101,7 +101,7 @@ def fit_distribution(
         raise InputError("DiscreteUniform takes whole numbers, but values holds a fraction.")
     surface = Surface(model.compile(jacobian=False, priors=False))
     plain = fit_surface(surface)
-    check = _accepting_edges(plain, model.observed_distribution("values").support)
+    check = _accepting_edges(plain)
     fit = DistributionFit(surface, plain.point, plain.peak, method=plain.method, check=check)
     fit.family, fit.fixed = family, fixed
     check.warn("fit_distribution")
@@ -165,10 +165,10 @@ def _category_count(sample: Array) -> int:
     return count
 
 
-def _accepting_edges(fit: Fit, support: Support) -> Check:
+def _accepting_edges(fit: Fit) -> Check:
     """The check, passed if its only complaint is that an edge of the support touches the data."""
     check = fit.check
-    edges = {getattr(bound, "name", None) for bound in (support.lower, support.upper)}
+    edges = fit.surface.density.layout.support_ends
     if len(check.reasons) == 1 and check.on_bound and set(check.on_bound) <= edges:
         return Check.of(**check.figures)
     return check

@@ -25,13 +25,13 @@ from fastinfer.inference.likelihood.estimates import (
     DeltaMethod,
     Elements,
     Estimate,
-    normal_reach,
 )
 from fastinfer.inference.likelihood.profile import Profiles
 from fastinfer.inference.likelihood.sandwich import score_products
 from fastinfer.inference.likelihood.selection import Selection, select, select_all
 from fastinfer.inference.likelihood.summary import summarize
 from fastinfer.inference.likelihood.surface import Surface
+from fastinfer.inference.likelihood.without_curvature import drifting_estimates
 from fastinfer.inference.peak import Peak, newton
 from fastinfer.inference.results import Quantity, Table
 from fastinfer.model import Model
@@ -67,12 +67,20 @@ class Fit:
     """
 
     def __init__(
-        self, surface: Surface, point: Array, peak: Peak | None, *, method: str, check: Check
+        self,
+        surface: Surface,
+        point: Array,
+        peak: Peak | None,
+        *,
+        method: str,
+        check: Check,
+        drift: Array | None = None,
     ) -> None:
         self.surface, self.point = surface, point
         self.method, self.check = method, check
         self.errors = "scores" if peak is not None and peak.status == "corner" else "hessian"
         self._score_products: Array | None = None
+        self._drift = drift
         if peak is not None:
             self.peak = peak
 
@@ -191,16 +199,19 @@ class Fit:
 
         An end at which the likelihood never falls far enough is the bound there, or infinite.
         """
-        fall = normal_reach(level) ** 2 / 2
         chosen = select(self.surface, quantity)
         profiles = self._profiles(chosen)
-        ends = np.reshape([profiles.interval(index, fall) for index in chosen.indices], (-1, 2))
+        ends = np.reshape([profiles.interval(index, level) for index in chosen.indices], (-1, 2))
         if (rise := profiles.highest - self.peak.value) > 1e-3 + self.peak.rounding:
             warn(
                 f"The profile of {chosen.labels[0]} rises {rise:.3g} above the fit, which is only "
                 "a local maximum. Refit with more starts=, or bound the unknowns."
             )
         return chosen.shaped(ends[:, 0]), chosen.shaped(ends[:, 1])
+
+    def interval_fall(self, element: Selection, level: float) -> float:
+        """Return how far below the maximum the profile interval of one element ends."""
+        return self._profiles(element).fall(element.indices[0], level)
 
     def profile(
         self, quantity: Quantity | Selection, *, fall: float = 4.5, points: int = 41
@@ -275,6 +286,9 @@ class Fit:
         chosen = select(self.surface, quantity)
         if "peak" in vars(self) and self.peak.status == "diverging":
             return chosen.pick(self._elements(chosen.expression).values)
+        if self._drift is not None and self._drift.any():
+            found = drifting_estimates(self.surface, chosen.expression, self.point, self._drift)
+            return chosen.pick(found[0])
         return chosen.pick(self.surface.values(chosen.expression, self.point))
 
     def _profiles(self, chosen: Selection) -> Profiles:

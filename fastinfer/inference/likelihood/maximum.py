@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from fastinfer.arguments import Array
 from fastinfer.inference.likelihood import starts
+from fastinfer.inference.likelihood.centring import is_well_conditioned
 from fastinfer.inference.likelihood.kinks import settle_on_kink
 from fastinfer.inference.likelihood.labelling import nearest_twin
 from fastinfer.inference.likelihood.named_methods import hill_climb
@@ -21,6 +22,7 @@ from fastinfer.inference.peak import Peak, Restricted, find_peak, lbfgs, newton,
 
 _MANY_UNKNOWNS = 200
 _MOST_PROSPECTED = 20
+_SHORT_CLIMB = 50
 _REGULAR = ("converged", "corner")
 _LEVEL = ("flat", "diverging")
 _FAILED = ("unbounded", "stalled", "exhausted", "not finite")
@@ -43,13 +45,26 @@ def maximize(
     max_iterations: int,
     chosen: bool,
     staged: bool,
-) -> Maximum:
+    has_better_coordinates: Callable[[], bool] | None = None,
+) -> Maximum | None:
     """Climb from `start`, then from `further` other points: by default as many as seem useful.
 
     `chosen` says that the user gave the start, and `staged` that it may be far from the data.
+    The result is None if a first, short climb is ill-conditioned and `has_better_coordinates()`.
     """
-    search = _Search(surface, start, max_iterations, chosen=chosen)
-    search.begin(staged=staged and not surface.unimodal)
+
+    def begun(limit: int) -> _Search:
+        search = _Search(surface, start, limit, chosen=chosen)
+        search.begin(staged=staged and not surface.unimodal)
+        search.max_iterations = max_iterations
+        return search
+
+    short = has_better_coordinates is not None and surface.dim <= _MANY_UNKNOWNS
+    search = begun(min(max_iterations, _SHORT_CLIMB) if short else max_iterations)
+    if has_better_coordinates and not is_well_conditioned(search.best) and has_better_coordinates():
+        return None
+    if short and search.best.status == "exhausted":
+        search = begun(max_iterations)
     if further is None:
         settled = surface.unimodal and search.best.status not in _FAILED
         further = 0 if settled else _affordable_starts(surface, search.best)

@@ -10,7 +10,7 @@ import numpy as np
 from fastinfer.arguments import Array
 from fastinfer.errors import UnsupportedError
 from fastinfer.expr import Expr
-from fastinfer.inference.likelihood.estimates import DeltaMethod, Elements, Kind
+from fastinfer.inference.likelihood.estimates import DeltaMethod, Elements, Kind, normal_reach
 from fastinfer.inference.likelihood.paths import (
     CoordinatePath,
     Derivatives,
@@ -30,9 +30,28 @@ class Profiles:
         self.expression, self.elements = expression, elements
         self.highest = self.peak.value
 
-    def interval(self, index: int, fall: float) -> tuple[float, float]:
-        """Return the values of an element at which its profile has fallen by `fall`."""
+    def fall(self, index: int, level: float) -> float:
+        """Return the `level` quantile of the profile's fall at an element's true value.
+
+        That is half a chi-squared, except at an end of the support that touches the data. There
+        it is exponential, and the factor for the other unknowns is exact for Uniform and Pareto.
+        """
+        usual = normal_reach(level) ** 2 / 2
+        if self.elements.kinds[index] != Kind.BOUND:
+            return usual
+        drifting = self._depends[index] * (self.delta.drift != 0)
+        names = self.surface.density.layout.support_ends & self.surface.slices.keys()
+        if not (ends := sum(drifting[self.surface.slices[name]].any() for name in names)):
+            return usual
+        from scipy.special import gammaincinv
+
+        rows = self.surface.rows
+        return float(gammaincinv(ends, level)) * rows / max(rows - self.surface.dim + ends, 1.0)
+
+    def interval(self, index: int, level: float) -> tuple[float, float]:
+        """Return the ends of an element's interval."""
         with np.errstate(all="ignore"):
+            fall = self.fall(index, level)
             if not self._depends[index].any():
                 return (float(self.elements.values[index]),) * 2
             profile = self._profile(index, fall)

@@ -3,48 +3,52 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from fastinfer.arguments import Array
 from fastinfer.check import Check
 from fastinfer.inference.likelihood.estimates import DeltaMethod, Kind
 from fastinfer.inference.likelihood.maximum import Maximum
 from fastinfer.inference.likelihood.surface import Surface
 
 _MOST_NAMED = 8
+_FIGURES = {Kind.BOUND: "on_bound", Kind.INFINITE: "infinite", Kind.UNIDENTIFIED: "unidentified"}
 
 
 def judge(surface: Surface, maximum: Maximum, **figures: Any) -> Check:
     """Return the check of a maximum."""
     peak = maximum.peak
-    named: dict[Kind, tuple[str, ...]] = dict.fromkeys(Kind, ())
+    named: dict[str, tuple[str, ...]] = dict.fromkeys(_FIGURES.values(), ())
     reasons: list[str] = []
     if peak.flat_directions.size:
         elements = DeltaMethod(surface, peak).of(surface.natural)
-        found = list(zip(surface.names, elements.kinds, elements.values, strict=True))
-        named = {kind: tuple(name for name, own, _ in found if own == kind) for kind in Kind}
-        limits = {name: value for name, _, value in found}
-        reasons = _irregular_estimates(named, limits) or [peak.reason]
+        reasons, named = irregular_estimates(surface.names, elements.values, elements.kinds)
+        reasons = reasons or [peak.reason]
     elif peak.status not in ("converged", "corner"):
         reasons = [_failure(surface, maximum)]
     return Check.of(
         [*reasons, *_higher_ground(maximum)],
-        status="bound" if named[Kind.BOUND] and not named[Kind.INFINITE] else peak.status,
+        status="bound" if named["on_bound"] and not named["infinite"] else peak.status,
         step=peak.decrement,
         iterations=peak.iterations,
         starts=maximum.searches,
         maxima=1 + sum(other.converged for other in maximum.others),
-        on_bound=named[Kind.BOUND],
-        infinite=named[Kind.INFINITE],
-        unidentified=named[Kind.UNIDENTIFIED],
+        **named,
         **figures,
     )
 
 
-def _irregular_estimates(named: dict[Kind, tuple[str, ...]], limits: dict[str, float]) -> list[str]:
-    reasons = []
+def irregular_estimates(
+    labels: Sequence[str], values: Array, kinds: NDArray[np.intp]
+) -> tuple[list[str], dict[str, tuple[str, ...]]]:
+    """Return a reason for each kind of irregular estimate, and the labels of each kind."""
+    named = {kind: tuple(itertools.compress(labels, kinds == kind)) for kind in _FIGURES}
+    limits, reasons = dict(zip(labels, values, strict=True)), []
     if names := named[Kind.INFINITE]:
         listed = _listed([f"{name} = {limits[name]:+}" for name in names])
         reasons.append(
@@ -62,7 +66,7 @@ def _irregular_estimates(named: dict[Kind, tuple[str, ...]], limits: dict[str, f
             f"unidentified: {_listed(names)}. The likelihood is flat along a direction in which "
             "they change; remove or fix whatever is redundant"
         )
-    return reasons
+    return reasons, {figure: named[kind] for kind, figure in _FIGURES.items()}
 
 
 def _failure(surface: Surface, maximum: Maximum) -> str:

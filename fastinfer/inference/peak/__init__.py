@@ -1,5 +1,6 @@
 """The peak of a log density: its position and curvature, on any objective."""
 
+from fastinfer.inference.peak.diagnosis import rises_for_ever
 from fastinfer.inference.peak.objective import Bounds, FromDerivatives, Objective, Restricted
 from fastinfer.inference.peak.quasi_newton import Ascent, lbfgs
 from fastinfer.inference.peak.result import Peak, diagonal_scale
@@ -26,5 +27,6 @@ __all__ = [
     "has_costly_hessian",
     "lbfgs",
     "newton",
+    "rises_for_ever",
     "scattered_starts",
 ]

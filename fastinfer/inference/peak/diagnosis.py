@@ -116,7 +116,7 @@ def diagnose(
         peak.factor = None
     for origin in (anchor.point, trail.start, 0.0):
         travelled = ((here.point - origin) * scale**2) @ flat
-        if _rises_for_ever(objective, here, drift := flat @ travelled, bounds):
+        if rises_for_ever(objective, here.point, here.value, drift := flat @ travelled, bounds):
             peak.status, peak.drift = "diverging", drift
             break
     return peak
@@ -141,14 +141,14 @@ def _flat_directions(curvature: Array, earlier: Array) -> tuple[Array, Array]:
     return vectors[:, flat] / scale[:, None], scale
 
 
-def _rises_for_ever(
-    objective: Objective, here: Quadratic, drift: Array, bounds: Bounds | None
+def rises_for_ever(
+    objective: Objective, point: Array, value: float, drift: Array, bounds: Bounds | None = None
 ) -> bool:
     """Whether the objective falls behind the point, but not as far ahead of it."""
 
     def fall(offset: Array) -> float:
-        point = here.point + offset
-        return here.value - float(objective.logp(np.clip(point, *bounds) if bounds else point))
+        moved = point + offset
+        return value - float(objective.logp(np.clip(moved, *bounds) if bounds else moved))
 
     for stretch in 1.25 ** np.arange(30):
         if not (behind := fall(-stretch * drift)) < 1e-3:

@@ -69,7 +69,7 @@ def test_the_ends_of_a_support_are_the_extreme_values():
     values = np.array([2.0, 7.0, 3.0, 5.0])
     uniform = fi.fit_distribution(dist.Uniform, values)
     assert dict(uniform.estimate) == {"low": 2, "high": 7}
-    assert uniform.profile_interval("high") == pytest.approx((7, 2 + 5 * np.exp(3.8414588 / 8)))
+    assert uniform.profile_interval("high") == pytest.approx((7, 2 + 5 / 0.05 ** (1 / 3)))
     whole = fi.fit_distribution(dist.DiscreteUniform, values)
     assert dict(whole.estimate) == {"low": 2, "high": 7}
     assert whole.loglik == pytest.approx(-4 * np.log(6))
@@ -78,6 +78,26 @@ def test_the_ends_of_a_support_are_the_extreme_values():
         {"shape": 4 / np.log(values / 2).sum(), "scale": 2}
     )
     assert pareto.se["shape"] == pytest.approx(pareto.estimate["shape"] / 2)
+
+
+def test_intervals_for_the_end_of_a_support_invert_its_exact_distribution():
+    values = np.array([2.0, 7.0, 3.0, 5.0, 2.5])
+    uniform = fi.fit_distribution(dist.Uniform, values, low=0)
+    assert uniform.profile_interval("high", 0.9) == pytest.approx((7, 7 / 0.1 ** (1 / 5)))
+    # 4 n log(min / scale) / sum(log(x / min)) has the distribution F(2, 8).
+    reach = stats.f.ppf(0.95, 2, 8) * np.log(values / 2).sum() / 20
+    pareto = fi.fit_distribution(dist.Pareto, values)
+    assert pareto.profile_interval("scale") == pytest.approx((2 * np.exp(-reach), 2))
+
+
+def test_the_end_of_a_support_with_weights_and_censoring():
+    values, weights = np.array([1.0, 2.0, 3.0, 6.0, 6.0]), np.array([0, 2, 1, 1, 3])
+    censored = np.array([False, False, False, False, True])
+    fit = fi.fit_distribution(dist.Pareto, values, weights=weights, right_censored=censored)
+    shape = 4 / (weights @ np.log(values / 2))
+    assert fit.check.passed
+    assert dict(fit.estimate) == pytest.approx({"shape": shape, "scale": 2})
+    assert fit.se["shape"] == pytest.approx(shape / 2)
 
 
 def test_categories_get_their_shares():
