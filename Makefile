@@ -26,7 +26,7 @@ test-sanitized: $(VENV)/.test
 	cd $(SANITIZED)/lib && ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc \
 		FASTINFER_TEST_DATA=$(abspath $(or $(FASTINFER_TEST_DATA),../shared/data)) \
 		LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)" \
-		$(abspath $(BIN))/python -m pytest -n auto --capture=sys tests/kernels
+		$(abspath $(BIN))/python -m pytest -q -n auto --capture=sys tests/kernels
 
 test-wheel: wheel
 	tools/test_installs.sh $(PYTHON)

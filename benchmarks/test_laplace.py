@@ -5,10 +5,10 @@ import sys
 
 import numpy as np
 import pytest
-from benchmarks.mcmc_peers import problems
 from scipy import linalg
 
 import fastinfer as fi
+from benchmarks.mcmc_peers import problems
 
 PRIOR_SD = 2.5
 SIZES = {"10000x25": (10_000, 25), "200x3": (200, 3), "100000x10": (100_000, 10)}

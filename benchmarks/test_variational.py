@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from benchmarks.mcmc_peers import jax_models, problems
 
 import fastinfer as fi
+from benchmarks.mcmc_peers import jax_models, problems
 
 DATA, PRIOR_SD, STEPS = problems.logistic_data(), 2.5, 2000
 
