@@ -105,13 +105,14 @@ def _climb(joint: Joint, theta: Array, u: Array, rival: Array | None) -> Mode | 
             if joint.inner(theta, rival)[0] > height:
                 return None
             rival = None
+        share, rounding = 1.0, 1e-10 * (abs(height) + joint.rows_read)
         for _ in range(60):
-            value, slope, entries = joint.inner(theta, trial := u + step)
-            if value >= height - 1e-10 * (abs(height) + joint.rows_read) or length < 1e-6:
+            value, slope, entries = joint.inner(theta, trial := u + share * step)
+            if value >= height - rounding or length < 1e-6:
                 break
-            step *= 0.5 if math.isfinite(value) else 0.1
-        else:
-            return None
+            share *= 0.5 if math.isfinite(value) else 0.1
+        if share < 1e-3 and not value > height + 1e3 * rounding:
+            return None  # Held up at a kink, or at the edge of the support.
         u, height, previous = trial, float(value), length
     return None
 
