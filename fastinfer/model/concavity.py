@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from fastinfer import distributions as dist
 from fastinfer import expr
 from fastinfer.distributions.discrete import linked
-from fastinfer.distributions.operands import Operand, varies
+from fastinfer.distributions.operands import Operand, broadcast, varies
 from fastinfer.distributions.restricted import Constrained
 from fastinfer.expr import Expr
 from fastinfer.model.nodes import Observation
@@ -152,17 +153,29 @@ def is_affine(value: Operand) -> bool:
     return value is not None and all(map(_keeps_affine, expr.walk([value])))
 
 
-def linear_predictors(model: Model) -> list[Expr]:
-    """The largest affine parts of the likelihood that have several rows, bare unknowns aside."""
+def linear_predictors(model: Model) -> dict[Expr, tuple[Expr, Operand]]:
+    """The likelihood's sums over several rows, innermost first, each as (affine part, the rest)."""
     terms = [*model.observations.values(), *model.factors.values()]
     roots = [root for term in terms for root in term.inputs()]
-    affine: dict[Expr, bool] = {}
-    largest = list(roots)
+    parts: dict[Expr, tuple[Operand, Operand]] = {}
+    affine: set[Expr] = set()
+    whole = set(roots)
     for node in expr.walk(roots):
-        affine[node] = _keeps_affine(node) and all(affine[arg] for arg in node.args)
-        largest += [] if affine[node] else node.args
-    found = (node for node in dict.fromkeys(largest) if affine[node] and node.varies)
-    return [node for node in found if node.args and math.prod(node.shape) > 1]
+        if _keeps_affine(node) and affine.issuperset(node.args):
+            affine.add(node)
+            parts[node] = node, 0.0
+        elif node.op.name in {"add", "subtract"} and math.prod(node.shape) > 1:
+            combine = operator.add if node.op.name == "add" else operator.sub
+            linear, rest = map(combine, *(parts[arg] for arg in node.args))
+            parts[node] = linear, rest
+        else:
+            parts[node] = 0.0, node
+            whole.update(node.args)
+    return {
+        node: (broadcast(linear, node.shape), rest)
+        for node, (linear, rest) in parts.items()
+        if node in whole and node.args and varies(linear) and math.prod(node.shape) > 1
+    }
 
 
 def _keeps_affine(node: Expr) -> bool:

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from fastinfer import expr
 from fastinfer.arguments import Array
-from fastinfer.distributions.operands import varies
+from fastinfer.distributions.operands import Operand, varies
 from fastinfer.expr import Expr
 from fastinfer.inference.likelihood.surface import Surface
 from fastinfer.inference.peak import Peak
@@ -51,8 +51,11 @@ def centred(surface: Surface) -> Surface | None:
     entries = size * sum(math.prod(predictor.shape) for predictor in predictors)
     if not 0 < entries <= min(_MOST_ENTRIES, _MOST_WORK / size):
         return None
-    forms = {predictor: _offset_and_design(layout, predictor, size) for predictor in predictors}
-    factors: list[Any] = [np.linalg.qr(design, mode="r") for _, design in forms.values()]
+    forms = {
+        node: (*_offset_and_design(layout, linear, size), rest)
+        for node, (linear, rest) in predictors.items()
+    }
+    factors: list[Any] = [np.linalg.qr(design, mode="r") for _, design, _ in forms.values()]
     if density.priors:
         factors.append(np.diag(_prior_precisions(surface) ** 0.5))
     shear = _orthogonalizing_shear(np.vstack(factors), _unbounded_elements(surface))
@@ -72,7 +75,9 @@ def centred(surface: Surface) -> Surface | None:
 class _ShearedLayout(Layout):
     """A layout whose unknowns, end to end, are `shear` times those of the `plain` one."""
 
-    def __init__(self, plain: Layout, shear: Array, forms: dict[Expr, tuple[Array, Array]]) -> None:
+    def __init__(
+        self, plain: Layout, shear: Array, forms: dict[Expr, tuple[Array, Array, Operand]]
+    ) -> None:
         vars(self).update(vars(plain))
         self._shear = shear
         working: Any = np.concatenate([value.reshape(-1) for value in plain.values.values()])
@@ -83,10 +88,11 @@ class _ShearedLayout(Layout):
             added = shear[span] - np.eye(len(shear))[span]
             if (used := np.flatnonzero(added.any(axis=0))).size:
                 self.values[variable] += (added[:, used] @ working[used]).reshape(variable.shape)
-        for predictor, (offset, design) in forms.items():
+        for predictor, (offset, design, rest) in forms.items():
             used = np.flatnonzero(design.any(axis=0))
             product = (design @ shear[:, used]) @ working[used]
-            self.values[predictor] = (offset + product).reshape(predictor.shape)
+            others = expr.substitute([expr.as_expr(rest)], self.values)[0]
+            self.values[predictor] = (offset + product).reshape(predictor.shape) + others
 
     def unconstrain(self, values: Mapping[str, Any]) -> Array:
         whole = self.whole_values(values)

@@ -55,6 +55,20 @@ def test_a_timestamp_in_a_written_predictor(family, lower):
     np.testing.assert_allclose(fits[1], fits[0], rtol=1e-5 if family is models.normal else 0.05)
 
 
+def test_a_timestamp_added_to_a_nonlinear_term():
+    rng = np.random.default_rng(5)
+    t, x = np.arange(60.0), rng.uniform(0, 5, 60)
+    y = 4 * np.exp(-x) + 1 - t / 30 + rng.normal(size=60) / 10
+    fits = []
+    for origin in (0, EPOCH):
+        m = fi.Model()
+        decay = m.param("size") * np.exp(-m.param("rate", lower=0) * x)
+        m.observe("y", models.normal(m, decay + m.param("a") - m.param("b") * (origin + t)), y)
+        fit = fi.mle(m)
+        fits.append([*fit.predict("b"), *fit.predict("rate"), fit.loglik])
+    np.testing.assert_allclose(fits[1], fits[0], rtol=1e-6)
+
+
 def test_powers_of_a_year():
     year = np.arange(1990.0, 2025)
     y = np.sin(year / 5) + np.random.default_rng(2).normal(size=35) / 10
