@@ -121,6 +121,7 @@ setup(
             "cdivision": True,
             "initializedcheck": False,
             "auto_pickle": False,
+            "autotestdict": False,
         },
     ),
     cmdclass={"build_ext": BuildForEachTarget},

@@ -3,12 +3,15 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 from scipy import LowLevelCallable
+from typing_extensions import disjoint_base
 
 from fastinfer.arguments import Array
 
+@disjoint_base
 class NativeFunction:
     def check(self, status: int) -> None: ...
 
+@disjoint_base
 class PointFunction(NativeFunction):
     @staticmethod
     def from_python(value_and_grad: Callable[[Array], Any], dim: int) -> PointFunction: ...
@@ -19,6 +22,7 @@ class PointFunction(NativeFunction):
     def low_level(self) -> LowLevelCallable[Any, Any]: ...
     def __call__(self, x: ArrayLike) -> tuple[float, Array]: ...
 
+@disjoint_base
 class BatchFunction(NativeFunction):
     @staticmethod
     def from_python(

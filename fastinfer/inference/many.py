@@ -57,9 +57,7 @@ class Fits:
     @property
     def passed(self) -> np.ndarray[Any, np.dtype[np.bool_]]:
         """For each data set, whether it gave a result that did not fail its check."""
-        checks = [getattr(result, "check", None) for result in self]
-        failed = [check is not None and check.passed is False for check in checks]
-        return np.array([result is not None for result in self], bool) & ~np.array(failed, bool)
+        return np.array([_is_sound(result) for result in self], dtype=bool)
 
     def estimate(self, quantity: Quantity) -> Array:
         """Each fit's estimate, or each posterior's mean, stacked; NaN where there is none."""
@@ -77,6 +75,11 @@ class Fits:
 
     def __repr__(self) -> str:
         return f"<{len(self)} fits: {self.passed.sum()} passed, {len(self.errors)} raised an error>"
+
+
+def _is_sound(result: Any) -> bool:
+    check = getattr(result, "check", None)
+    return result is not None and (check is None or check.passed is not False)
 
 
 @dataclass(frozen=True)
