@@ -113,8 +113,9 @@ def _check_covariates(roots: list[Expr], vetted: set[Expr]) -> None:
         if covariate.number is not None and math.isfinite(covariate.number):
             continue
         values = current_value(covariate)
-        if _first_bad_number(values, must_be_finite):
-            values = _where_taken(values, covariate, expr.walk(roots))
+        if not _first_bad_number(values, must_be_finite):
+            continue
+        values = _where_taken(values, covariate, expr.walk(roots))
         if problem := _first_bad_number(values, must_be_finite):
             problem = next(filter(None, map(_bad_sparse_entry, expr.walk(roots))), problem)
             raise InputError(
