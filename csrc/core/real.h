@@ -81,19 +81,33 @@ FI_INLINE split_power rsplit(vreal x, vreal factor) {
                          rfma(x, factor, rounder - rounded)};
 }
 
-// The Pade approximant of exp, of order 3 or 6, which leaves its division to the caller.
-FI_INLINE power_of_two rpade(split_power t) {
+// 2^t as scale (even + fraction odd) / (even - fraction odd).
+typedef struct {
+    vreal scale, fraction, even, odd;
+} pade_terms;
+
+// The Pade approximant of exp, of order 3 or 6.
+FI_INLINE pade_terms rpade_terms(split_power t) {
     const double c = FI_LN2, c2 = c * c;
-    vreal f = t.fraction, z = f * f;
+    vreal f = t.fraction;
 #if FI_REAL_BITS == 32
-    vreal even = rfma(z, rsplat(12 / c), rsplat(120 / (c2 * c))), odd = z + (real)(60 / c2);
+    // Both are linear in f^2, so one follows from the other.
+    vreal even = rfma(f, f, rsplat(10 / c2)), odd = rfma(even, rsplat(c / 12), rsplat(50 / c / 12));
 #else
-    vreal even = rfma(z, rsplat(c / 42), rsplat(20 / c));
+    vreal z = f * f, even = rfma(z, rsplat(c / 42), rsplat(20 / c));
     even = rfma(z, rfma(z, even, rsplat(1800 / (c2 * c))), rsplat(15840 / (c2 * c2 * c)));
     vreal odd = rfma(z, z + 240 / c2, rsplat(7920 / (c2 * c2)));
 #endif
-    return (power_of_two){t.scale, rfma(f, odd, even), rfma(-f, odd, even)};
+    return (pade_terms){t.scale, f, even, odd};
 }
+
+// Leaves the division to the caller.
+FI_INLINE power_of_two rpade_end(pade_terms t) {
+    return (power_of_two){t.scale, rfma(t.fraction, t.odd, t.even),
+                          rfma(-t.fraction, t.odd, t.even)};
+}
+
+FI_INLINE power_of_two rpade(split_power t) { return rpade_end(rpade_terms(t)); }
 
 // tanh(beta x) in stages, which a hot loop can overlap. It takes fewer operations than vtanh
 // because its error is absolute: two rounding errors of 1. It is odd, never exceeds 1, and is
@@ -106,6 +120,9 @@ FI_INLINE tanh_slope rtanh_slope(double beta) {
     return (tanh_slope){rsplat(2 * FI_LOG2E * beta), rsplat(-21 / beta), rsplat(21 / beta)};
 }
 
+// While |beta x| is under this, rsplit(x, slope.factor) serves for rtanh_begin.
+#define TANH_UNCLAMPED 36
+
 FI_INLINE split_power rtanh_begin(vreal x, tanh_slope slope) {
     return rsplit(rmin(slope.high, rmax(slope.low, x)), slope.factor);
 }
@@ -114,13 +131,12 @@ typedef struct {
     vreal above, below;
 } quotient;
 
-FI_INLINE quotient rtanh_quotient(split_power t) {
-    power_of_two p = rpade(t);
+FI_INLINE quotient rtanh_quotient(power_of_two p) {
     return (quotient){rfma(p.scale, p.above, -p.below), rfma(p.scale, p.above, p.below)};
 }
 
 FI_INLINE vreal rtanh_end(split_power t) {
-    quotient q = rtanh_quotient(t);
+    quotient q = rtanh_quotient(rpade(t));
     return q.above / q.below;
 }
 

@@ -44,6 +44,7 @@ typedef struct {
 
 typedef struct {
     const double *betas; // (sweeps)
+    double field_bound;  // on the size of what a site feels, its neighbours included
     double tolerance;    // 0 records no changes
     bool skip;           // whether to pass over tiles none of whose neighbours moved
     uint8_t *moved;      // (colours, length / FI_TILE)

@@ -19,23 +19,26 @@ FI_INLINE void zero_padding(real *tile) {
 
 // Every cell of a visit, with no record of changes. One update is too long a chain for the
 // processor to overlap with the next, so each turn of the loop takes five vectors a stage further.
-FI_INLINE void relax_all_spins(int degree, bool weighted, const fi_lattice *lattice,
+FI_INLINE void relax_all_spins(int degree, bool weighted, bool clamp, const fi_lattice *lattice,
                                const fi_spins *spins, visit at, const batch *work) {
     stencil s = stencil_of(degree, weighted, lattice, spins, at.colour, 0);
     tanh_slope slope = rtanh_slope(work->beta);
-    vreal field = {0}, mean = {0};
+    vreal field = {0};
     split_power power = {0};
+    pade_terms terms = {0};
     quotient ratio = {0};
 #define NEXT_STAGE(cell)                                                                           \
-    mean = ratio.above / ratio.below, ratio = rtanh_quotient(power),                               \
-    power = rtanh_begin(field, slope), field = local_field(degree, weighted, &s, cell)
+    ratio = rtanh_quotient(rpade_end(terms)), terms = rpade_terms(power),                          \
+    power = clamp ? rtanh_begin(field, slope) : rsplit(field, slope.factor),                       \
+    field = local_field(degree, weighted, &s, cell)
     FI_UNROLL for (int k = 0; k < 4; k++) NEXT_STAGE(at.begin + k * LANES);
-#pragma GCC unroll 2
-    for (int64_t cell = at.begin; cell < at.end; cell += LANES) {
+    for (int64_t cell = at.begin; cell < at.end; cell += 2 * LANES) {
         __builtin_prefetch(s.neighbours[0] + cell + PREFETCH_CELLS);
         __builtin_prefetch(s.field + cell + PREFETCH_CELLS);
-        rstore(s.own + cell, mean);
-        NEXT_STAGE(cell + 4 * LANES);
+        FI_UNROLL for (int k = 0; k < 2; k++) {
+            rstore(s.own + cell + k * LANES, ratio.above / ratio.below);
+            NEXT_STAGE(cell + (k + 4) * LANES);
+        }
     }
     for (int64_t tile = at.begin / FI_TILE; tile < at.end / FI_TILE; tile += 8)
         for (uint64_t ragged = eight_flags(work->kinds + tile) & FI_RAGGED * EACH_BYTE; ragged;
@@ -82,7 +85,12 @@ static void relax_visit(const fi_lattice *lattice, visit at, const void *argumen
     work.kinds = lattice->kinds + at.colour * (lattice->length / FI_TILE);
     fetch_label_ghosts(lattice, at, job->spins);
     if (job->spins->labels == 1 && plan->tolerance == 0) {
-        WITH_STENCIL(lattice, job->spins, relax_all_spins, lattice, job->spins, at, &work);
+        if (work.beta * plan->field_bound < TANH_UNCLAMPED)
+            WITH_STENCIL(lattice, job->spins, relax_all_spins, false, lattice, job->spins, at,
+                         &work);
+        else
+            WITH_STENCIL(lattice, job->spins, relax_all_spins, true, lattice, job->spins, at,
+                         &work);
         return;
     }
     for (int64_t first = at.begin / FI_TILE, end = at.end / FI_TILE; first < end;

@@ -13,6 +13,7 @@ def relax(
     coupling: Any,
     state: NDArray[Any],
     betas: NDArray[Any],
+    field_bound: float,
     tolerance: float,
     skip: bool,
     moved: NDArray[Any],

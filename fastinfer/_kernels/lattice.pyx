@@ -38,7 +38,7 @@ cdef extern from "lattice/lattice.h" nogil:
 
     ctypedef struct fi_relaxation:
         const double *betas
-        double tolerance
+        double field_bound, tolerance
         bint skip
         uint8_t *moved
         int64_t *moves
@@ -160,8 +160,8 @@ def unpack(const int64_t[::1] row_starts, const floating[:, :, ::1] packed,
 
 
 def relax(geometry, band, field, coupling, floating[:, :, ::1] state, const double[::1] betas,
-          double tolerance, bint skip, uint8_t[:, ::1] moved, int64_t[:, ::1] moves,
-          Control control not None):
+          double field_bound, double tolerance, bint skip, uint8_t[:, ::1] moved,
+          int64_t[:, ::1] moves, Control control not None):
     """Do a band's mean-field updates, and add to `moves` the tiles that moved by `tolerance`."""
     cdef fi_lattice lattice = lattice_of(geometry)
     cdef fi_band sweeps = band_of(band, control)
@@ -172,7 +172,7 @@ def relax(geometry, band, field, coupling, floating[:, :, ::1] state, const doub
     require(moved.shape[0] == lattice.colours and moved.shape[1] * FI_TILE == lattice.length)
     require(tolerance > 0 or not skip)
     cdef fi_relaxation plan = fi_relaxation(
-        &betas[start], tolerance, skip, &moved[0, 0], &moves[start, 0], &scratch[0])
+        &betas[start], field_bound, tolerance, skip, &moved[0, 0], &moves[start, 0], &scratch[0])
     with nogil:
         if floating is float:
             relax_f32(&lattice, &sweeps, &spins, &plan)

@@ -6,6 +6,7 @@ filled in afterwards.
 """
 
 import itertools
+import threading
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -44,32 +45,38 @@ class Bands:
         self.depth = min(depth, (self.slabs // max(self.count, 1) - 2) // (2 * self.colours))
         self.whole = self.count == 0 or (self.count == 1 and size <= _CACHED_BYTES)
 
-    def sweep(self, kernel: Callable[[Band], None], sweeps: int, control: Control) -> None:
+    def sweep(self, kernel: Callable[[Band], None], sweeps: int) -> None:
         if self.whole:
             kernel(Band(0, self.slabs, 0, 0, sweeps))
             return
         edges = [self.slabs * index // self.count for index in range(self.count + 1)]
+        bands = []
         for start in range(0, sweeps, self.depth):
-            if control.stopped:
-                return
             stop = min(start + self.depth, sweeps)
-            bands = [Band(*pair, -1, start, stop) for pair in itertools.pairwise(edges)]
-            self._run(kernel, bands, self.seconds * (stop - start))
-            wedges = [Band(edge, edge, 1, start, stop) for edge in edges[:-1]]
-            share = self.count * (stop - start) * self.colours / self.slabs
-            self._run(kernel, wedges, self.seconds * (stop - start) * share)
+            bands += [Band(*pair, -1, start, stop) for pair in itertools.pairwise(edges)]
+            bands += [Band(edge, edge, 1, start, stop) for edge in edges[:-1]]
+        if self.count == 1:
+            for band in bands:
+                kernel(band)
+        else:
+            self._share(kernel, bands, self.seconds * sweeps)
 
     def _widths(self, sweeps: int) -> int:
         """Count the bands that fit, each wide enough for this many sweeps."""
         return self.slabs // (2 * self.colours * sweeps + 2)
 
-    def _run(self, kernel: Callable[[Band], None], bands: list[Band], seconds: float) -> None:
-        if len(bands) == 1:
-            kernel(bands[0])
-        else:
-            runner.run(
-                lambda index, _: kernel(bands[index]),
-                len(bands),
-                seconds=seconds,
-                threads=len(bands),
-            )
+    def _share(self, kernel: Callable[[Band], None], bands: list[Band], seconds: float) -> None:
+        """Run rounds of `count` bands on one set of threads, each round after the one before."""
+        finished = [threading.Event() for _ in bands]
+
+        def task(index: int, _: Control) -> None:
+            try:
+                # Tasks start in order, so those waited for are under way.
+                first = index - index % self.count
+                for earlier in finished[max(first - self.count, 0) : first]:
+                    earlier.wait()
+                kernel(bands[index])
+            finally:
+                finished[index].set()
+
+        runner.run(task, len(bands), seconds=seconds, threads=self.count)

@@ -104,8 +104,9 @@ class _OnLattice(Relaxation):
         super().__init__(model)
         labels, self.lattice = model.labels or 1, model.lattice
         self.field, self.coupling = model.packed_field, model.packed_coupling
+        self.field_bound = max(map(abs, model.field_range)) + model.strongest_pull
         self.geometry = self.lattice.geometry(
-            _SLAB_CELLS * (1 + (model.size > 1 << 23)) // min(labels, 8)
+            _SLAB_CELLS * (4 if model.size > 1 << 23 else 1) // min(labels, 8)
         )
         self.state, self.output = self.lattice.state_and_output(labels, model.dtype)
         self.moved = np.zeros_like(self.geometry.kinds)
@@ -127,13 +128,13 @@ class _OnLattice(Relaxation):
         depth = min(len(betas), _SWEEPS_PER_CHECK if self.model.labels else _SWEEPS_PER_PASS)
         bands = Bands(self.geometry, seconds, size, depth, self.threads)
         moves = np.zeros((len(betas), bands.slabs), np.int64)
-        arrays = (self.field, self.coupling, self.state, betas)
+        arrays = (self.field, self.coupling, self.state, betas, self.field_bound)
         tolerance = tolerance and max(tolerance, 1e-30)
 
         def relax(band: Band) -> None:
             lattice.relax(self.geometry, band, *arrays, tolerance, skip, self.moved, moves, control)
 
-        bands.sweep(relax, len(betas), control)
+        bands.sweep(relax, len(betas))
         totals = moves.sum(axis=1)
         self.work_share = min(0.03 + 4 * int(totals[-1]) / self.moved.size, 1)
         moving = totals.nonzero()[0]

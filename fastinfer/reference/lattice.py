@@ -69,6 +69,7 @@ def relax(
     coupling: Any,
     state: Values,
     betas: Values,
+    field_bound: float,
     tolerance: float,
     skip: bool,
     moved: Values,

@@ -123,9 +123,7 @@ class LatticeChain(_SingleChain):
         size = 3 * self.cells[0].nbytes
         bands = Bands(self.geometry, self.seconds, size, self.sweeps_per_pass, self.threads)
         changes, schedule = np.zeros((len(betas), bands.slabs, 2)), self._schedule(betas)
-        bands.sweep(
-            lambda band: self._kernel(band, schedule, changes, control), len(betas), control
-        )
+        bands.sweep(lambda band: self._kernel(band, schedule, changes, control), len(betas))
         return np.asarray(changes.sum(axis=1))
 
     def spins(self) -> Spins:

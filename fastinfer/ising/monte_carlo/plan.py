@@ -165,5 +165,6 @@ class Plan:
             walker.advance(np.full(_PILOT_WARMUP, 1 / self.model.temperature), control)
             return Record(walker, _PILOT_SWEEPS, _PILOT_BATCHES, control)
 
-        means, errors = site_means(self.run(task, walkers, _PILOT_WARMUP + _PILOT_SWEEPS, False))
+        records = self.run(task, walkers, _PILOT_WARMUP + _PILOT_SWEEPS, False)
+        means, errors = site_means(records, self.threads)
         return float(2 * _PILOT_SWEEPS * np.sum(errors**2) / max(np.sum(1 - means**2), 1e-12))

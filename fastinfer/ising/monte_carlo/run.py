@@ -124,11 +124,13 @@ def _average(trace: Array) -> Estimate:
     return Estimate(float(trace.mean()), 0.0 if steady else diagnose(trace).mcse_mean)
 
 
-def collect(model: SpinModel, method: str, records: list[Record], doubts: Iterable[str]) -> Run:
+def collect(
+    model: SpinModel, method: str, records: list[Record], doubts: Iterable[str], threads: int
+) -> Run:
     """Pool the walkers' records, and check them."""
     traces = np.concatenate([record.traces for record in records], axis=1).T / model.size
     energy, magnetization = np.ascontiguousarray(traces)
-    mean, mean_se = (values.reshape(model.shape) for values in site_means(records))
+    mean, mean_se = (values.reshape(model.shape) for values in site_means(records, threads))
     spins = np.concatenate([record.spins for record in records]).reshape(-1, *model.shape)
     figures = {name: min(r.figures[name] for r in records) for name in records[0].figures}
     figures |= _mixing_figures(energy, magnetization)

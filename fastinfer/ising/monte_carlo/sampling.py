@@ -79,7 +79,7 @@ def sample(
     batches = min(max(_BATCHES, math.ceil(sweeps / _LONGEST_BATCH)), sweeps)
     task = functools.partial(_record, betas=betas, sweeps=sweeps, batches=batches)
     records = plan.run(task, walkers, warmup + sweeps, progress, executor)
-    run = collect(model, method, records, doubts)
+    run = collect(model, method, records, doubts, plan.threads)
     run.check.warn("Sampling")
     return run
 

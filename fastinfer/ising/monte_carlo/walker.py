@@ -2,6 +2,7 @@
 
 import abc
 import math
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -17,6 +18,7 @@ Spins: TypeAlias = NDArray[np.int8]
 
 _CALL_SECONDS = 0.1  # Between steps of the progress bar; the kernels themselves watch for Ctrl-C.
 _LONGEST_CALL = 4096
+_PART_SITES, _SITE_SECONDS = 1 << 17, 2e-9
 
 
 class Walker(abc.ABC):
@@ -84,32 +86,52 @@ class Record:
             parts.append(walker.advance(np.full(length, beta), control))
             _fold(tally, length * walker.chains, total, squares, walker.threads)
         self.traces = np.concatenate(parts)
-        self.total, self.squares = walker.by_site(total), walker.by_site(squares)
+        self.total, self.squares = runner.run(
+            lambda index, _: walker.by_site((total, squares)[index]),
+            2,
+            seconds=_SITE_SECONDS * len(tally),
+            threads=walker.threads,
+        )
         self.batches, self.spins, self.figures = batches, walker.spins(), walker.figures()
 
 
+def _by_parts(work: Callable[[slice], None], sites: int, threads: int) -> None:
+    """Share work on the sites between threads, in parts that stay in the cache."""
+    runner.run(
+        lambda index, _: work(slice(index * _PART_SITES, (index + 1) * _PART_SITES)),
+        -(-sites // _PART_SITES),
+        seconds=_SITE_SECONDS * sites,
+        threads=threads,
+    )
+
+
 def _fold(tally: Reals, draws: int, total: Array, squares: Array, threads: int) -> None:
-    def fold_part(index: int, _: Control) -> None:
-        part = slice(len(tally) * index // threads, len(tally) * (index + 1) // threads)
-        lattice.fold(tally[part], draws, total[part], squares[part])
+    _by_parts(
+        lambda part: lattice.fold(tally[part], draws, total[part], squares[part]),
+        len(tally),
+        threads,
+    )
 
-    runner.run(fold_part, threads, seconds=1e-9 * len(tally), threads=threads)
 
-
-def site_means(records: list[Record]) -> tuple[Array, Array]:
+def site_means(records: list[Record], threads: int) -> tuple[Array, Array]:
     """Return the site means over all chains, and their standard errors by batch means.
 
     They take over the first record's arrays.
     """
     draws = sum(record.traces.shape[0] * record.traces.shape[1] for record in records)
     freedom = sum(record.batches for record in records) - 1
-    means, spread = records[0].total, records[0].squares
-    for record in records[1:]:
-        means += record.total
-        spread += record.squares
-    means /= draws
-    spread /= draws
-    spread -= means * means
-    np.abs(spread, out=spread)  # Rounding can take it below 0.
-    spread *= 1 / freedom if freedom else np.nan
-    return means, np.sqrt(spread, out=spread)
+
+    def pool(part: slice) -> None:
+        means, spread = records[0].total[part], records[0].squares[part]
+        for record in records[1:]:
+            means += record.total[part]
+            spread += record.squares[part]
+        means /= draws
+        spread /= draws
+        spread -= means * means
+        np.abs(spread, out=spread)  # Rounding can take it below 0.
+        spread *= 1 / freedom if freedom else np.nan
+        np.sqrt(spread, out=spread)
+
+    _by_parts(pool, len(records[0].total), threads)
+    return records[0].total, records[0].squares

@@ -59,11 +59,17 @@ def relaxed(kernels, rng, dtype):
         for tolerance, skip in ((0, False), (0.25, False), (0.03, True)):
             moves, betas = np.zeros((2, len(geometry.slab_edges) - 1), np.int64), np.array([0.6, 1])
             for band in bands_of(geometry, 2):
-                kernels.relax(
-                    geometry, band, *arrays, state, betas, tolerance, skip, moved, moves, Control()
-                )
+                plan = (betas, np.inf, tolerance, skip, moved, moves)
+                kernels.relax(geometry, band, *arrays, state, *plan, Control())
             yield model.lattice.unpack(state), moves
         yield kernels.measure(geometry, *arrays, state)
+        # A bounded field takes a shorter path; the second beta is too large for it.
+        arrays = (model.packed_field.clip(-20, 20), model.packed_coupling)
+        for beta in (1.0, 4.0)[: 1 if model.labels else 2]:
+            plan = (np.array([beta]), 20 + model.strongest_pull, 0, False, moved, moves[:1])
+            for band in bands_of(geometry, 1):
+                kernels.relax(geometry, band, *arrays, state, *plan, Control())
+            yield model.lattice.unpack(state) / beta**2
 
 
 @case(rtol=1e-5, atol=3e-6)
