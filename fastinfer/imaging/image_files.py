@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
-from PIL import Image, ImageOps, TiffImagePlugin, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, TiffImagePlugin, UnidentifiedImageError
 
 from fastinfer.errors import (
     FastinferError,
@@ -38,6 +38,9 @@ _SAVE_OPTIONS: dict[str, dict[str, Any]] = {
     "WEBP": {"lossless": True, "exact": True},
 }
 _PLAIN_MODES = ("1", "L", "LA", "RGB", "RGBA", "CMYK", "I", "F")
+_SUBFILE_TYPE, _REDUCED = 254, 1  # Marks a TIFF page as a thumbnail of another.
+_SIDEWAYS = (5, 6, 7, 8)  # The EXIF orientations that swap the axes.
+_BIG_ENDIAN_NUMBERS = {"I;16BS": "I;16NS", "I;32BS": "I;32NS", "F;32BF": "F;32NF"}
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -99,9 +102,12 @@ def read_pages(path: FilePath) -> list[Picture]:
         count = 1 if image.format == "MPO" else getattr(image, "n_frames", 1)
         if count > 1 and image.format != "TIFF":
             raise FileFormatError("it is an animation; save its frames one by one")
-        pages, total = [], 0
+        pages: list[Picture] = []
+        total = 0
         for page in range(count):
             image.seek(page)
+            if pages and image.tag_v2.get(_SUBFILE_TYPE, 0) & _REDUCED:
+                continue
             check_pixel_count(name, total := total + image.width * image.height)
             pages.append(_picture(image, source, page))
         return pages
@@ -122,7 +128,7 @@ def _explained(name: str) -> Iterator[None]:
         cause = (
             "it is empty"
             if os.path.isfile(name) and not os.path.getsize(name)
-            else "it is not an image that can be decoded"
+            else "it is not an image, or not of a kind that can be decoded"
         )
         raise FileFormatError(f"Cannot read {name}: {cause}. Use PNG, TIFF or JPEG.") from None
     except LimitError:
@@ -139,6 +145,11 @@ def _picture(image: Any, source: Any, page: int) -> Picture:
         return again
 
     deep, key = deep_colour.is_deep(image), image.info.get("transparency")
+    if image.format == "TIFF" and image.tile[0].codec_name == "libtiff":
+        # libtiff gives native byte order, but Pillow would swap these types again.
+        raw, *rest = image.tile[0].args
+        image.tile = [image.tile[0]._replace(args=(_BIG_ENDIAN_NUMBERS.get(raw, raw), *rest))]
+    sideways = (reopen() if deep else image).getexif().get(ExifTags.Base.Orientation) in _SIDEWAYS
     upright: Any = ImageOps.exif_transpose(reopen() if deep else image)
     if deep:
         pixels = deep_colour.read_deep(
@@ -154,6 +165,8 @@ def _picture(image: Any, source: Any, page: int) -> Picture:
     }
     if "dpi" in info and not all(0 < float(dpi) < 1e7 for dpi in info["dpi"]):
         del info["dpi"]
+    if "dpi" in info and sideways:
+        info["dpi"] = info["dpi"][::-1]
     if image.mode in ("LAB", "P", "PA") and (
         image.mode == "LAB" or pixels.ndim == 2 or pixels.shape[2] == 2
     ):
@@ -169,8 +182,8 @@ def _shallow_pixels(image: Any, opened: Any) -> Pixels:
         )
         pixels = np.asarray(image).astype(np.uint16)
         return ~pixels if white_is_zero else pixels
-    if image.mode == "I" and opened.format == "TIFF":
-        signed = opened.tag_v2.get(TiffImagePlugin.SAMPLEFORMAT, (1,))[0] == 2
+    signed = opened.format == "TIFF" and 2 in opened.tag_v2.get(TiffImagePlugin.SAMPLEFORMAT, ())
+    if signed or (image.mode == "I" and opened.format == "TIFF"):
         size = opened.tag_v2[TiffImagePlugin.BITSPERSAMPLE][0] // 8
         return np.asarray(image).astype(f"{'i' if signed else 'u'}{size}")
     if image.mode in _PLAIN_MODES and "transparency" not in image.info:
@@ -231,7 +244,8 @@ def _formats_for(page: Picture) -> set[str]:
             return {"TIFF", "PNG", "PPM"} if grey else {"TIFF"}
         return {"PNG"} if page.pixels.shape[2] == 2 else {"TIFF", "PNG"}
     if dtype != np.uint8 and not (dtype == np.bool_ and grey):
-        return {"TIFF"} if grey and dtype.name in ("int16", "int32", "uint32", "float32") else set()
+        numbers = ("int8", "int16", "int32", "uint32", "float32")
+        return {"TIFF"} if grey and dtype.name in numbers else set()
     if page.cmyk:
         return {"TIFF", "JPEG"}
     if not page.has_alpha:
@@ -242,7 +256,8 @@ def _formats_for(page: Picture) -> set[str]:
 
 def _encoded(page: Picture, kind: str) -> bytes:
     pixels = np.ascontiguousarray(page.pixels)
-    if pixels.dtype.name in ("int16", "uint32") or (pixels.dtype == np.uint16 and pixels.ndim == 3):
+    deep = pixels.dtype == np.uint16 and pixels.ndim == 3
+    if deep or pixels.dtype.name in ("int8", "int16", "uint32"):
         if kind == "PNG":
             return deep_colour.deep_png(pixels, page.info)
         return deep_colour.deep_tiff(pixels, page.info, page.cmyk)

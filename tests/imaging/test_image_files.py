@@ -49,10 +49,26 @@ def test_depth_and_alpha_survive(tmp_path, kind, suffix):
 
 
 @pytest.mark.parametrize(
-    "options", [{}, {"byteorder": ">"}, {"compression": "zlib"}, {"tile": (16, 16)}]
+    "options",
+    [
+        {},
+        {"byteorder": ">"},
+        {"compression": "zlib"},
+        {"byteorder": ">", "compression": "zlib"},
+        {"tile": (16, 16)},
+    ],
 )
 @pytest.mark.parametrize(
-    "kind", [(np.uint16,), (np.int16,), (np.int32,), (np.float32,), (np.uint16, 3), (np.uint16, 4)]
+    "kind",
+    [
+        (np.int8,),
+        (np.uint16,),
+        (np.int16,),
+        (np.int32,),
+        (np.float32,),
+        (np.uint16, 3),
+        (np.uint16, 4),
+    ],
 )
 def test_tiff_agrees_with_tifffile(tmp_path, kind, options):
     tifffile = pytest.importorskip("tifffile")
@@ -173,3 +189,22 @@ def test_an_animation_is_refused(tmp_path):
     first.save(tmp_path / "a.gif", save_all=True, append_images=[second])
     with pytest.raises(fi.FileFormatError, match="animation"):
         read_image(tmp_path / "a.gif")
+
+
+def test_a_thumbnail_is_not_a_page(tmp_path):
+    tifffile = pytest.importorskip("tifffile")
+    pixels = random_pixels(np.uint8, 3)
+    with tifffile.TiffWriter(tmp_path / "a.tif") as writer:
+        writer.write(pixels)
+        writer.write(pixels[::2, ::2], subfiletype=1)
+    np.testing.assert_array_equal(read_image(tmp_path / "a.tif").pixels, pixels)
+
+
+@pytest.mark.parametrize("suffix", [".jpg", ".png", ".tif"])
+def test_the_resolution_turns_with_the_pixels(tmp_path, suffix):
+    exif = Image.Exif()
+    exif[ORIENTATION] = 6
+    Image.new("L", (7, 5)).save(tmp_path / f"a{suffix}", exif=exif, dpi=(100, 200))
+    found = read_image(tmp_path / f"a{suffix}")
+    assert found.pixels.shape == (7, 5)
+    assert [round(float(dpi)) for dpi in found.info["dpi"]] == [200, 100]
