@@ -189,3 +189,13 @@ def test_too_fast_an_annealing_fails_its_check():
 def test_bad_arguments_are_named(arguments, message):
     with pytest.raises(fi.FastinferError, match=message):
         ising.sample(torus(4, 2.0), **arguments)
+
+
+def test_a_chain_held_in_one_phase_by_a_weak_field_fails_its_check():
+    def run(field):
+        model = ising.grid(np.full((8, 8), field), periodic=True, coupling=0.6)
+        return ising.sample(model, method="metropolis", rng=0)
+
+    with pytest.warns(fi.InferenceWarning, match="one ordered phase"):
+        run(0.01)  # The reversed phase has a fifth of the probability.
+    assert run(0.1).check.passed

@@ -1,6 +1,7 @@
 """The result of sampling a spin model."""
 
 import functools
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -135,13 +136,28 @@ def collect(
     figures = {name: min(r.figures[name] for r in records) for name in records[0].figures}
     figures |= _mixing_figures(energy, magnetization)
     reasons = [*doubts, *_reasons(figures, energy.shape[1])]
-    if model.field_range == (0, 0) and _mean_square(mean) > 0.01 + 25 * _mean_square(mean_se):
+    if _misses_reversed_phase(model, mean, mean_se):
         reasons.append(
-            "site means are 0 in zero field, but these describe one ordered phase, which the "
-            "chains never left; a cluster method or tempering would"
+            "the site means describe one ordered phase, which the chains never left, though the "
+            "field is too weak to rule out its reverse; use method='auto' or 'tempering'"
         )
     check = Check.of(reasons, **figures)
     return Run(model, method, mean, mean_se, energy, magnetization, spins, check)
+
+
+def _misses_reversed_phase(model: SpinModel, mean: Array, mean_se: Array) -> bool:
+    """Say whether the means break h·m / T ≥ m_i atanh(m_i), which true ones obey at every site.
+
+    The sides are half the KL divergence from the model to its reverse, and that of site i alone.
+    """
+    surely = _mean_square(mean) - 25 * _mean_square(mean_se) - 0.01
+    if not (surely > 0 and math.isfinite(sum(model.field_range))):
+        return False
+    order, lead = math.sqrt(surely), 0.0
+    if model.field_range != (0, 0):
+        field = model.field
+        lead = float(np.sum(field * mean + 3 * np.abs(field) * mean_se))
+    return lead / model.temperature < order * math.atanh(order)
 
 
 def _mean_square(values: Array) -> float:
