@@ -12,6 +12,7 @@ from fastinfer.ising.variational import relax
 
 _FLATTEST_SHARE = 0.25
 _GREATEST_RATE = 0.45
+_MOSTLY_NOISE = 1.7  # Lone pixels are erased while under this many times the flip rate.
 _ANNEALING_SWEEPS, _MAX_SWEEPS, _TOLERANCE = 6, 60, 0.02
 
 
@@ -30,9 +31,9 @@ class FlipModel(NamedTuple):
 def fit_flips(spins: Pixels, probability: float | None, coupling: float | None) -> FlipModel:
     """Estimate what is not given, from int8 spins that are 0 where missing."""
     near, far = correlation(spins, 1), correlation(spins, 2)
-    rates = [_rate_in_flat_parts(spins.ravel(), sums) for sums in _window_sums(spins)]
     error = 0.0
     if probability is None:
+        rates = [_rate_in_flat_parts(spins.ravel(), sums) for sums in _window_sums(spins)]
         probability, error = min(rates, key=sum)
         # Independent flips never make next neighbours less alike than those beyond; dithering does.
         dithered = far - near > 0.02 + 3 / math.sqrt(spins.size)
@@ -42,8 +43,9 @@ def fit_flips(spins: Pixels, probability: float | None, coupling: float | None) 
         by_rate = 1 - near / (1 - 2 * min(probability + 1.5 * error, _GREATEST_RATE)) ** 2
         roughness = max(by_rate, 1 - far / near if near > 0 else 1)
         coupling = coupling_for(roughness, probability, spins.ndim)
-        if rates[0][0] < 1.4 * probability:  # Most lone pixels are noise: be able to erase them.
-            coupling = max(coupling, 0.53 * FlipModel(probability, 0).evidence / spins.ndim)
+        erasing = 0.53 * FlipModel(probability, 0).evidence / spins.ndim
+        if coupling < erasing < math.inf and _lone_rate(spins) < _MOSTLY_NOISE * probability:
+            coupling = erasing
     return FlipModel(probability, coupling)
 
 
@@ -75,6 +77,12 @@ def correlation(spins: Pixels, lag: int) -> float:
         agree += int(np.count_nonzero(products > 0))
         pairs += int(np.count_nonzero(products))
     return float(2 * agree / pairs - 1) if pairs else 0.0
+
+
+def _lone_rate(spins: Pixels) -> float:
+    """Return how often a pixel opposes all that it is bonded to, as a thin diagonal does too."""
+    sums = spins + sum(np.roll(spins, by, axis) for axis in range(spins.ndim) for by in (1, -1))
+    return _rate_in_flat_parts(spins.ravel(), sums.ravel())[0]
 
 
 def _window_sums(spins: Pixels) -> list[Pixels]:

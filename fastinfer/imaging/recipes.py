@@ -13,6 +13,7 @@ from fastinfer.imaging.windows import Mask, Pixels, filled
 # Estimated noise counts if white and over the first share of the contrast, or if over the second.
 _FAINT, _UNMISTAKABLE = 0.012, 0.045
 _PILED = 0.002  # More than this share of the pixels at an extreme were clipped to it.
+_STRAYS = 0.001  # The share of denoised pixels that may still lie far below the ink.
 _SAMPLE = 1 << 14
 
 
@@ -204,7 +205,7 @@ def scan(planes: Planes, options: Options) -> Answer:
     )
     grey, smooth = restored.seen.mean(axis=0), restored.means.mean(axis=0)
     # Light multiplies brightness, which has its zero at black; data below zero have no such point.
-    darkest = float(smooth.min())
+    darkest = float(np.quantile(smooth, _STRAYS))
     black = darkest if restored.low + darkest * restored.span < 0 else -restored.low / restored.span
     sigma = restored.sigma / math.sqrt(len(restored.seen))
     field, coupling = scans.paper_evidence(grey - black, smooth - black, sigma)

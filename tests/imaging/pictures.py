@@ -11,9 +11,9 @@ def photograph(name):
     return getattr(pytest.importorskip("skimage.data"), name)()
 
 
-def text(size, mode="1"):
+def text(size, mode="1", gap=5):
     page = Image.new(mode, (500, 300), "white")
-    for top in range(4, 290, size + 5):
+    for top in range(4, 290, size + gap):
         ImageDraw.Draw(page).text((4, top), PANGRAM, "black", ImageFont.load_default(size))
     return np.asarray(page.convert("L")) > 0 if mode == "1" else np.array(page)
 

@@ -43,6 +43,7 @@ def test_the_estimated_coupling_is_nearly_the_best(name, threshold, rate):
 
 CLEAN = {
     "small text": lambda: text(11),
+    "close lines": lambda: text(10, gap=2)[:, :380],
     "large text": lambda: text(24),
     "smooth text": lambda: text(13, "L"),
     "line art": line_art,
@@ -181,6 +182,13 @@ def test_two_levels_under_gaussian_noise(low):
     result = fi.denoise(low + (1 - low) * with_gaussian(horse, 0.5), levels=2)
     assert np.mean((result.image == result.image.max()) != horse) < 0.004
     np.testing.assert_allclose(np.unique(result.image), [low, 1], atol=0.05)
+
+
+@pytest.mark.parametrize(("sigma", "seed"), [(1, 9), (1, 27), (1, 36), (2, 9)])
+def test_noise_on_a_dark_ground_is_not_paper(sigma, seed):
+    horse = ~photograph("horse")
+    result = fi.denoise(with_gaussian(2.0 * horse - 1, sigma, seed), levels=2)
+    assert np.mean((result.image > 0) != horse) < 0.006 * sigma
 
 
 def test_volumes():
