@@ -229,23 +229,23 @@ class Density:
     def _constraining(self) -> expr.Function:
         return self.compile(list(self.natural.values()))
 
-    def logp(self, x: Any) -> Any:
+    def logp(self, x: Any, *, threads: int | None = None) -> Any:
         """The log density at a point, or at each of a batch (..., dim); -inf where undefined."""
-        return _defined(self._at(self.function, x)[0])
+        return _defined(self._at(self.function, x, threads)[0])
 
-    def value_and_grad(self, x: Any) -> tuple[Any, Array]:
+    def value_and_grad(self, x: Any, *, threads: int | None = None) -> tuple[Any, Array]:
         """The log density and its gradient, at a point or at each of a batch."""
-        value, gradient = self._at(self._with_gradient, x)
+        value, gradient = self._at(self._with_gradient, x, threads)
         return _defined(value), gradient
 
-    def value_grad_hessian(self, x: Any) -> tuple[Any, Array, Array]:
+    def value_grad_hessian(self, x: Any, *, threads: int | None = None) -> tuple[Any, Array, Array]:
         """The log density with its first and second derivatives."""
-        value, gradient, hessian = self._at(self._with_hessian, x)
+        value, gradient, hessian = self._at(self._with_hessian, x, threads)
         return _defined(value), gradient, hessian
 
-    def hessian(self, x: Any) -> Array:
+    def hessian(self, x: Any, *, threads: int | None = None) -> Array:
         """The matrix of second derivatives of the log density."""
-        return self.value_grad_hessian(x)[2]
+        return self.value_grad_hessian(x, threads=threads)[2]
 
     def values(self, quantity: str | Expr, points: Any, threads: int | None = None) -> Array:
         """A quantity at a point, or at each of a batch (..., dim)."""

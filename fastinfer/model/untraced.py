@@ -107,14 +107,14 @@ class CallableDensity(Density):
 
         return BatchFunction.from_python(evaluate, self.dim, width)
 
-    def logp(self, x: Any) -> Any:
+    def logp(self, x: Any, *, threads: int | None = None) -> Any:
         return self._each(self.point_function(), x, [(), (self.dim,)])[0]
 
-    def value_and_grad(self, x: Any) -> tuple[Any, Array]:
+    def value_and_grad(self, x: Any, *, threads: int | None = None) -> tuple[Any, Array]:
         value, gradient = self._each(self._sloped(), x, [(), (self.dim,)])
         return value, gradient
 
-    def value_grad_hessian(self, x: Any) -> tuple[Any, Array, Array]:
+    def value_grad_hessian(self, x: Any, *, threads: int | None = None) -> tuple[Any, Array, Array]:
         sloped = self._sloped()
 
         def curved(point: Array) -> tuple[float, Array, Array]:

@@ -6,6 +6,7 @@ from scipy import special
 
 import fastinfer as fi
 from fastinfer import dist
+from fastinfer._kernels import runner
 from tests import reference_posteriors as rp
 
 
@@ -111,3 +112,47 @@ def test_bad_input_is_named():
         fi.variational(correlated_normal(2)[0], "meanfield")
     with pytest.raises(fi.ModelError, match="gradient"):
         fi.variational(fi.Model.from_callable(lambda x: -x @ x, [1.0]))
+
+
+def test_curved_quantities_take_their_own_response():
+    """Under a tilt by t x a gamma stays a gamma, whose mean the fit finds exactly."""
+    m, shapes = fi.Model(), np.array([3.0, 5.0, 9.0])
+    m.param("x", dist.Gamma(shapes, 2))
+    post = fi.variational(m, tol=0.005, rng=9)
+    assert post.check.passed
+    np.testing.assert_allclose(post.mean("x"), shapes / 2, rtol=0.003)
+    np.testing.assert_allclose(post.sd("x"), np.sqrt(shapes) / 2, rtol=0.025)
+    np.testing.assert_allclose(post.cov("x").diagonal(), post.sd("x") ** 2)
+
+
+def test_curved_quantities_keep_the_correlations():
+    m = fi.Model()
+    x = m.param("x", dist.MultivariateNormal([0, 0], cov=[[1, 0.8], [0.8, 1]]))
+    post = fi.variational(m, check=False, draws=40_000, rng=10)
+    assert post.mean(x[0] * x[1]) == pytest.approx(0.8, rel=1e-6)
+    assert post.sd(x[0] * x[1]) == pytest.approx(np.sqrt(1.64), rel=0.03)
+
+
+def test_a_set_that_grows_large_enough_is_whitened(monkeypatch):
+    monkeypatch.setattr("fastinfer.inference.variational_fit.search._first_pairs", lambda *_: 16)
+    model, _, _, precision = correlated_normal(40)
+    post = fi.variational(model, check=False, rng=11)
+    assert post.fitted_draws == 128
+    np.testing.assert_allclose(post.factors["x"].scale, precision.diagonal() ** -0.5, rtol=2e-3)
+
+
+def test_progress_and_threads_reach_the_fit(capsys, monkeypatch):
+    asked, run = set(), runner.run
+
+    def recording(*args, **options):
+        asked.add(options.get("threads"))
+        return run(*args, **options)
+
+    monkeypatch.setattr(runner, "run", recording)
+    model = correlated_normal(3)[0]
+    post = fi.variational(model, check=False, rng=12, threads=1, progress=True)
+    assert np.isfinite([post.elbo, *post.covariance.ravel()]).all()
+    assert asked == {1}
+    assert {"fitting:", "correcting:"} <= set(capsys.readouterr().err.split())
+    fi.variational(model, rng=12, progress=False)
+    assert not capsys.readouterr().err

@@ -5,7 +5,12 @@ import numpy as np
 from fastinfer._kernels import elementary
 from fastinfer.arguments import Array
 
-MOST_WHITENED = 1000
+_MOST_WHITENED = 1000
+
+
+def is_whitened(pairs: int, dim: int) -> bool:
+    """Whether a set of this size has exactly the identity for its covariance."""
+    return dim <= min(pairs, _MOST_WHITENED)
 
 
 def balanced_normals(pairs: int, dim: int, rng: np.random.Generator) -> Array:
@@ -18,7 +23,7 @@ def balanced_normals(pairs: int, dim: int, rng: np.random.Generator) -> Array:
     half = np.ascontiguousarray((strata + 1 - rng.random((pairs, dim))) / (2 * pairs))
     elementary.apply64("ndtri", half.reshape(-1), half.reshape(-1))
     half *= 1 - 2 * rng.integers(2, size=half.shape, dtype=np.int8)
-    if dim <= min(pairs, MOST_WHITENED):
+    if is_whitened(pairs, dim):
         # The nearest matrix with orthonormal columns, which disturbs the strata least.
         left, _, right = np.linalg.svd(half, full_matrices=False)
         half = left @ right

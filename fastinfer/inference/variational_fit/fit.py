@@ -10,7 +10,7 @@ from fastinfer.check import Check
 from fastinfer.errors import InferenceError, LimitError, ModelError
 from fastinfer.inference.integration import measure_error
 from fastinfer.inference.integration.by_importance import MAX_DIM
-from fastinfer.inference.integration.compiled import density_of
+from fastinfer.inference.integration.compiled import Workers, density_of
 from fastinfer.inference.peak import Peak, find_peaks
 from fastinfer.inference.variational_fit.posterior import VariationalPosterior
 from fastinfer.inference.variational_fit.search import MOST_FRAMED, Search, starting_member
@@ -70,32 +70,6 @@ def variational(
     >>> post.uncorrected.sd("x").round(6), post.sd("x").round(6)
     (array([0.6, 0.6]), array([1., 1.]))
     """
-    posterior = variational_posterior(
-        model,
-        family,
-        check=check,
-        tol=tol,
-        fit_draws=fit_draws,
-        draws=draws,
-        rng=rng,
-        threads=threads,
-    )
-    posterior.check.warn("Variational inference")
-    return posterior
-
-
-def variational_posterior(
-    model: Model,
-    family: str = "mean_field",
-    *,
-    check: bool = True,
-    tol: float = 0.02,
-    fit_draws: int | None = None,
-    draws: int = 4000,
-    rng: Seed = None,
-    threads: int | None = None,
-) -> VariationalPosterior:
-    """Do the work of `variational`, with no warning."""
     density, family = density_of(model), choice("family", family, ("mean_field", "full_rank"))
     check, draws = choice("check", check, (True, False)), whole_number("draws", draws, 2)
     if fit_draws is not None:  # Too few would let a full-rank fit widen without limit.
@@ -103,16 +77,16 @@ def variational_posterior(
             "fit_draws", fit_draws, 2 * density.dim if family == "full_rank" else 4
         )
     _require_suitable(density, family, max(draws, fit_draws or 0))
-    search, peaks = Search(density, as_generator(rng), thread_count(threads)), _peaks(density)
-    q = search.run(
-        starting_member(density, family, peaks), fit_draws, fraction("tol", tol), _MOST_FIT_DRAWS
-    )
+    tol, workers = fraction("tol", tol), Workers(thread_count(threads), progress)
+    search, peaks = Search(density, as_generator(rng), workers), _peaks(density)
+    q = search.run(starting_member(density, family, peaks), fit_draws, tol, _MOST_FIT_DRAWS)
     posterior = VariationalPosterior(search, q, draws)
     faults = _faults(search, peaks, chose_draws=fit_draws is None)
     figures = {"draw_error": search.draw_error}
     posterior.check = Check.of(faults, **figures) if faults or check else Check.skipped(**figures)
     if check and search.converged:
         _measure(posterior, search, peaks)
+    posterior.check.warn("Variational inference")
     return posterior
 
 
@@ -169,7 +143,7 @@ def _measure(posterior: VariationalPosterior, search: Search, peaks: Sequence[Pe
         )
         try:
             measured = measure_error(
-                posterior.model, means, sds, peaks=peaks, rng=search.rng, threads=search.threads
+                posterior.model, means, sds, peaks=peaks, rng=search.rng, **search.workers._asdict()
             )
         except InferenceError as error:
             reasons.append(f"the error could not be measured: {error}")

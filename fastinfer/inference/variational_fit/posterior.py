@@ -16,7 +16,11 @@ from fastinfer.expr import Expr
 from fastinfer.inference.results import Draws, Posterior
 from fastinfer.inference.variational_fit.design import balanced_normals
 from fastinfer.inference.variational_fit.families import Family, FullRank
-from fastinfer.inference.variational_fit.linear_response import MOST_CORRECTED, corrected_root
+from fastinfer.inference.variational_fit.linear_response import (
+    MOST_CORRECTED,
+    Response,
+    response_of,
+)
 from fastinfer.inference.variational_fit.search import Search, elbo
 
 if TYPE_CHECKING:
@@ -96,6 +100,7 @@ class VariationalPosterior(NormalPosterior):
         super().__init__(search.density, q, draws, int(search.rng.integers(2**63)), "variational")
         self.elbo_trace, self.converged = np.array(search.trace), search.converged
         self.fitted_draws, self._fitted_noise = len(search.noise), search.noise
+        self._workers = search.workers
 
     @property
     def elbo(self) -> float:
@@ -135,33 +140,62 @@ class VariationalPosterior(NormalPosterior):
 
     def correction_fault(self) -> str | None:
         """Work out the correction, and return why there is none, if so."""
-        if self._corrected is not None:
+        if isinstance(self._q, FullRank) or self._response:
             return None
         too_many = f"there are over {MOST_CORRECTED:,} unknowns"
         cause = too_many if self.density.dim > MOST_CORRECTED else "the ELBO has no strict maximum"
         return f"the spreads are uncorrected and may be too small, because {cause}"
 
     @cached_property
-    def _corrected(self) -> Array | None:
-        if isinstance(self._q, FullRank):
-            return self._q.root
-        if self.density.dim > MOST_CORRECTED:
+    def _response(self) -> Response | None:
+        if isinstance(self._q, FullRank) or self.density.dim > MOST_CORRECTED:
             return None
-        return corrected_root(self.density, self._q, self._fitted_noise)
+        return response_of(self.density, self._q, self._fitted_noise, self._workers)
 
     @cached_property
     def _root(self) -> Array:
-        if self._corrected is not None:
-            return self._corrected
-        if self.check.passed is None:
-            warn(f"In this variational fit {self.correction_fault()}.")
-        return self._q.root
+        if self.check.passed is None and (fault := self.correction_fault()):
+            warn(f"In this variational fit {fault}.")
+        return self._response.root if self._response else self._q.root
+
+    @cached_property
+    def _coupled(self) -> NormalPosterior:
+        assert self._response
+        q = FullRank(self.loc, self._response.coupled_root)
+        coupled = NormalPosterior(self.density, q, self._count, self._seed, self.method)
+        coupled._noise = self._noise
+        return coupled
+
+    def _mean(self, expression: Expr) -> Array:
+        return self._coupled._mean(expression) if self._response else super()._mean(expression)
+
+    def _sd(self, expression: Expr) -> Array:
+        if not self._response:
+            return super()._sd(expression)
+        own, added, removed = (
+            np.einsum("ij,ij->j", each, each) for each in self._spreads(self._response, expression)
+        )
+        return np.asarray(np.sqrt(own + added - removed).reshape(expression.shape))
+
+    def _covariance(self, expression: Expr) -> Array:
+        if not self._response:
+            return super()._covariance(expression)
+        own, added, removed = (each.T @ each for each in self._spreads(self._response, expression))
+        return own + added - removed
+
+    @np.errstate(all="ignore")
+    def _spreads(self, response: Response, expression: Expr) -> tuple[Array, Array, Array]:
+        """Return three matrices; the covariance adds the squares of two, and takes off the last."""
+        values = self._coupled._values(expression).reshape(len(self._noise), -1)
+        centred = values - values.mean(axis=0)
+        return centred / math.sqrt(len(values)), *response.adjustments(self._noise, centred)
 
     @cached_property
     def _elbos(self) -> Array:
         rng, pairs = np.random.default_rng([self._seed, 1]), len(self._fitted_noise) // 2
         sets = (balanced_normals(pairs, self.density.dim, rng) for _ in range(_ELBO_SETS))
-        return np.array([elbo(self._q, self.density.logp(self._q.points(z))) for z in sets])
+        logs = (self.density.logp(self._q.points(z), threads=self._workers.threads) for z in sets)
+        return np.array([elbo(self._q, each) for each in logs])
 
     def _notes(self) -> list[str]:
         bound = f"{self.family} ELBO {self.elbo:.4f} +/- {self.elbo_error:.2g}"

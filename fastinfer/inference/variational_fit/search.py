@@ -8,16 +8,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from fastinfer._kernels.runner import Bar, Progress
 from fastinfer.arguments import Array
 from fastinfer.errors import InferenceError
-from fastinfer.inference.integration.compiled import point_cost
+from fastinfer.inference.integration.compiled import Workers, point_cost
 from fastinfer.inference.peak import Peak, lbfgs
-from fastinfer.inference.variational_fit.design import balanced_normals
+from fastinfer.inference.variational_fit.design import balanced_normals, is_whitened
 from fastinfer.inference.variational_fit.families import Family, FullRank, MeanField
 
 if TYPE_CHECKING:
@@ -39,44 +41,56 @@ class Search:
 
     density: Density
     rng: np.random.Generator
-    threads: int | None
+    workers: Workers
     trace: list[float] = field(default_factory=list)
     converged: bool = False
     draw_error: float = math.inf
     noise: Array = field(init=False)
 
-    @np.errstate(all="ignore")
     def run(self, q: Family, draws: int | None, tol: float, max_draws: int) -> Family:
         """Return the best member of the family that `q` belongs to."""
+        with closing(Bar(Progress("fitting", 0, self.workers.progress))) as bar:  # No known total.
+            return self._grow(q, draws, tol, max_draws, bar)
+
+    @np.errstate(all="ignore")
+    def _grow(self, q: Family, draws: int | None, tol: float, max_draws: int, bar: Bar) -> Family:
         dim = self.density.dim
         each = 2 * point_cost(self.density) + 2e-8 * dim
         pairs = (draws + 1) // 2 if draws else _first_pairs(q, each)
         most = min(max_draws, max(_GROWTH_SECONDS / each, 8 * pairs))
         self.noise = balanced_normals(pairs, dim, self.rng)
         while True:
-            q = self._climb(self._feasible(q), tol / 20)
+            q = self._climb(self._feasible(q), tol / 20, bar)
             fresh = balanced_normals(len(self.noise) // 2, dim, self.rng)
             # Both sets are noisy, so the step that fresh draws ask for overstates the error of one.
             step = self.objective(q, np.zeros(q.size), fresh)[1]
             self.draw_error = float(np.nan_to_num(q.distance(step), nan=np.inf)) / math.sqrt(2)
             if self.draw_error <= tol or draws or 2 * len(fresh) > most or not self.converged:
                 return q
-            self.noise = np.concatenate([self.noise, fresh])
+            # Two sets that are too small to whiten do not make a whitened one.
+            if is_whitened(len(fresh), dim) and not is_whitened(len(fresh) // 2, dim):
+                self.noise = balanced_normals(len(fresh), dim, self.rng)
+            else:
+                self.noise = np.concatenate([self.noise, fresh])
 
     def objective(self, q: Family, step: Array, noise: Array) -> tuple[float, Array]:
         """Return the ELBO after a step, and its gradient."""
         moved = q.moved(step)
-        logs, gradients = self.density.value_and_grad(moved.points(noise))
+        points = moved.points(noise)
+        logs, gradients = self.density.value_and_grad(points, threads=self.workers.threads)
         return elbo(moved, logs), q.slope(step, noise, gradients)
+
+    def _elbo(self, q: Family) -> float:
+        return elbo(q, self.density.logp(q.points(self.noise), threads=self.workers.threads))
 
     def _feasible(self, q: Family) -> Family:
         """Narrow `q` until the density is finite at every draw, and no longer gains by that."""
-        best = elbo(q, self.density.logp(q.points(self.noise)))
+        best = self._elbo(q)
         for _ in range(100):
             narrower = q.narrowed(0.25)
             if best > self.density.logp(q.loc) + q.log_volume - 2 * len(q.loc):
                 return q
-            value = elbo(narrower, self.density.logp(narrower.points(self.noise)))
+            value = self._elbo(narrower)
             if math.isfinite(best) and not value > best:
                 return q
             q, best = narrower, value
@@ -87,7 +101,7 @@ class Search:
             "the unknowns starting values with init=, or bounds."
         )
 
-    def _climb(self, q: Family, tolerance: float) -> Family:
+    def _climb(self, q: Family, tolerance: float, bar: Bar) -> Family:
         """Run L-BFGS in rounds, each in a fresh chart."""
         values: list[float] = []
 
@@ -95,6 +109,7 @@ class Search:
             value, slope = self.objective(q, step, self.noise)
             if not values or value > values[-1]:
                 values.append(value)
+                bar.show(len(self.trace) + len(values))
             return value, slope
 
         self.converged = False
@@ -117,7 +132,8 @@ class Search:
         if isinstance(q, FullRank) or len(q.loc) > MOST_FRAMED:
             return q
         few = self.noise[: _FRAME_POINTS // 2]
-        hessian = self.density.hessian(q.points(np.concatenate([few, -few]))).mean(axis=0)
+        points = q.points(np.concatenate([few, -few]))
+        hessian = self.density.hessian(points, threads=self.workers.threads).mean(axis=0)
         if not np.isfinite(scaled := hessian * np.outer(q.scale, q.scale)).all():
             return replace(q, frame=None)
         values, vectors = np.linalg.eigh(scaled)
