@@ -1,4 +1,4 @@
-"""A mixture of 10 components on 100,000 x 10, beside scikit-learn under the same priors."""
+"""A mixture of 10 components on 100,000 x 10, beside scikit-learn, each with its default priors."""
 
 import numpy as np
 import pytest

@@ -56,7 +56,10 @@ def observations(name: str, values: Any, *, matrix: bool = False) -> Array:
         raise ShapeError(
             f"{name} must have shape {wanted} and not be empty, but has {array.shape}."
         )
-    if not -_LARGEST_VALUE < array.min() <= array.max() < _LARGEST_VALUE:
+    largest = np.maximum(-array.min(), array.max())
+    if 0 < largest < 1 / _LARGEST_VALUE:
+        raise InputError(f"{name} is nowhere over 1e-140 in size, too small to square; rescale it.")
+    if not largest < _LARGEST_VALUE:
         found = first_failure(abs(array) < _LARGEST_VALUE, array)
         raise InputError(
             f"{name} must be finite and under 1e140 in size, but holds {found}. Drop that row or "

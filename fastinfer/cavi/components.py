@@ -65,10 +65,8 @@ class Components:
 
     def given(self, moments: Array, centres: Array) -> Components:
         """Return this prior updated by the kernel's moments around `centres`."""
-        counts, sums, squares = moments[:, -1, -1], moments[:, -1, :-1], moments[:, :-1, :-1]
-        shifts = sums / np.maximum(counts, 1e-300)[:, None]
-        within = squares + np.tril(squares, -1).mT - _outer(sums, shifts)
-        apart, mean_count = centres + shifts - self.means, self.mean_count + counts
+        counts, within = moments[:, -1, -1], within_scatter(moments)
+        apart, mean_count = centres + _shifts(moments) - self.means, self.mean_count + counts
         share = (counts / mean_count)[:, None]
         scatter = self.scatter + within + _outer(self.mean_count * share * apart, apart)
         means = self.means + share * apart
@@ -108,6 +106,16 @@ class Components:
         """Return these components, in this order."""
         parts = self.concentration, self.mean_count, self.dof, self.means, self.scatter
         return Components(*(part[order] for part in parts))
+
+
+def within_scatter(moments: Array) -> Array:
+    """Return each component's sums of squares and products about its own mean."""
+    squares = moments[:, :-1, :-1]
+    return squares + np.tril(squares, -1).mT - _outer(moments[:, -1, :-1], _shifts(moments))
+
+
+def _shifts(moments: Array) -> Array:
+    return moments[:, -1, :-1] / np.maximum(moments[:, -1, -1:], 1e-300)
 
 
 def _outer(left: Array, right: Array) -> Array:

@@ -11,14 +11,13 @@ from numpy.typing import ArrayLike, NDArray
 from fastinfer.arguments import Array, float_array, positive_number, require_memory, whole_number
 from fastinfer.cavi import components as factors
 from fastinfer.cavi.ascent import AscentFit, convergence_reasons, observations
+from fastinfer.cavi.clustering import local_covariance
 from fastinfer.cavi.components import Components
 from fastinfer.cavi.mixture_search import Search
 from fastinfer.check import Check
 from fastinfer.errors import InputError, ShapeError
 from fastinfer.inference.results import Table
 from fastinfer.seeding import Seed, as_generator
-
-_RIDGE = 1e-6
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -95,7 +94,7 @@ def gaussian_mixture(
     *,
     concentration: float | None = None,
     prior_mean: ArrayLike | None = None,
-    prior_count: float = 1.0,
+    prior_count: float | None = None,
     prior_dof: float | None = None,
     prior_scatter: ArrayLike | None = None,
     starts: int = 4,
@@ -114,11 +113,11 @@ def gaussian_mixture(
         Of the weights' Dirichlet prior; by default 1 / components. Smaller favours fewer.
     prior_mean : array_like, optional
         Of each component's mean; by default the data's.
-    prior_count : float
-        How many rows that prior is worth.
+    prior_count : float, optional
+        How many rows that prior is worth. By default, so few that it is as wide as the data.
     prior_dof, prior_scatter : optional
         The degrees of freedom and inverse scale matrix of each precision's Wishart prior; by
-        default the number of columns, and the data's covariance.
+        default the number of columns, and the data's covariance within k-means clusters.
     starts : int
         How many clusterings are tried, each on at most a few thousand rows. The best goes on.
     tol : float
@@ -142,7 +141,7 @@ def gaussian_mixture(
         whole_number("max_iterations", max_iterations),
     )
     weight = positive_number("concentration", 1 / count if concentration is None else concentration)
-    prior = _prior(rows, weight, prior_mean, prior_count, prior_dof, prior_scatter)
+    prior = _prior(rows, weight, prior_mean, prior_count, prior_dof, prior_scatter, threads)
     search = Search(rows, prior, threads)
     start = search.best_start(count, whole_number("starts", starts), as_generator(rng))
     run = search.finish(start, tol, limit)
@@ -156,7 +155,13 @@ def gaussian_mixture(
 
 
 def _prior(
-    data: Array, concentration: float, mean: Any, count: float, dof: float | None, scatter: Any
+    data: Array,
+    concentration: float,
+    mean: Any,
+    count: float | None,
+    dof: float | None,
+    scatter: Any,
+    threads: int | None,
 ) -> Components:
     dim = data.shape[1]
     centre = data.mean(axis=0) if mean is None else observations("prior_mean", np.ravel(mean))
@@ -167,18 +172,25 @@ def _prior(
         raise InputError(
             f"prior_dof must be above {dim - 1}, one less than the columns, not {dof}."
         )
-    matrix = _default_scatter(data) if scatter is None else _given_scatter(scatter, dim)
+    covariance = np.atleast_2d(np.cov((data - data[0]).T, bias=True))
+    matrix = (
+        _default_scatter(data, covariance, threads)
+        if scatter is None
+        else _given_scatter(scatter, dim)
+    )
+    if count is None:
+        whitener = np.linalg.inv(np.linalg.cholesky(matrix))
+        count = dim / max(float(np.sum(whitener @ covariance * whitener)), dim)
     numbers = np.array([[concentration], [positive_number("prior_count", count)], [dof]], float)
     return Components(numbers[0], numbers[1], numbers[2], np.resize(centre, (1, dim)), matrix[None])
 
 
-def _default_scatter(data: Array) -> Array:
-    """The covariance, kept positive definite where columns are constant or collinear."""
-    covariance = np.atleast_2d(np.cov((data - data[0]).T, bias=True))
-    variances = np.diag(covariance)
-    return np.asarray(
-        covariance + _RIDGE * np.diag(np.where(variances > 0, variances, 1 + data[0] ** 2))
-    )
+def _default_scatter(data: Array, covariance: Array, threads: int | None) -> Array:
+    """The whole covariance would swell components that are far narrower than their gaps."""
+    variances = covariance.diagonal()
+    # Keeps sums over the rows positive definite where columns are constant or collinear.
+    ridge = max(1e-9, 1e-14 * len(data)) * np.where(variances > 0, variances, 1 + data[0] ** 2)
+    return local_covariance(data, threads) + np.diag(ridge)
 
 
 def _given_scatter(scatter: Any, dim: int) -> Array:

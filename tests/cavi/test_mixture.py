@@ -30,7 +30,7 @@ def test_one_component_gives_the_exact_evidence():
 
 def test_the_predictive_density_is_a_ratio_of_evidences():
     data, _ = clusters(20)
-    priors = {"prior_mean": [1, 2], "prior_scatter": 4}
+    priors = {"prior_mean": [1, 2], "prior_count": 1, "prior_scatter": 4}
     most, every = (cavi.gaussian_mixture(rows, 1, **priors) for rows in (data[:-1], data))
     assert most.logpdf(data[-1:]) == pytest.approx(every.elbo - most.elbo)
 
@@ -61,7 +61,8 @@ def test_it_agrees_with_scikit_learn():
         random_state=0,
     )
     data, _ = clusters(900, dim=4)
-    fit = cavi.gaussian_mixture(data, 3, prior_scatter=np.cov(data.T), tol=1e-12, rng=0)
+    priors = {"prior_count": 1, "prior_scatter": np.cov(data.T)}
+    fit = cavi.gaussian_mixture(data, 3, tol=1e-12, rng=0, **priors)
     order = np.argsort(-peer.fit(data).weights_)
     np.testing.assert_allclose(fit.means, peer.means_[order], atol=1e-5)
     np.testing.assert_allclose(fit.covariances, peer.covariances_[order], atol=1e-4)
@@ -109,3 +110,22 @@ def test_bad_input_is_named(options, message):
 def test_the_plot_shows_only_components_in_use():
     data, _ = clusters(600)
     assert len(cavi.gaussian_mixture(data, 6, rng=0).plot(data).axes[0].lines) == 6
+
+
+@pytest.mark.parametrize("gap", [10, 1000])
+def test_the_gaps_between_clusters_do_not_swell_them(gap):
+    groups = np.random.default_rng(1).normal(gap * np.arange(3)[:, None], 1, (3, 100))
+    fit = cavi.gaussian_mixture(groups.ravel(), 3, rng=0)
+    sds = np.sqrt(fit.covariances.ravel())[np.argsort(fit.means.ravel())]
+    np.testing.assert_allclose(sds, groups.std(axis=1), rtol=0.02)
+
+
+def test_an_outlier_does_not_merge_the_clusters():
+    data, labels = clusters(600)
+    fit = cavi.gaussian_mixture(np.vstack([data, [1e5, 1e5]]), 5, rng=0)
+    assert len(set(fit.labels(data))) == len(set(zip(labels, fit.labels(data), strict=True))) == 3
+
+
+def test_values_too_small_to_square_are_refused():
+    with pytest.raises(fi.InputError, match="rescale"):
+        cavi.gaussian_mixture(clusters(10)[0] * 1e-170, 2)
