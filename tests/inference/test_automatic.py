@@ -7,7 +7,10 @@ from scipy import special, stats
 
 import fastinfer as fi
 from fastinfer import dist
+from fastinfer.inference.automatic import choice
 from fastinfer.inference.automatic.bridge import bridge_evidence
+from fastinfer.inference.integration import survey
+from fastinfer.inference.integration.weighted import Sampler
 from tests import hard_posteriors as hard
 from tests import reference_posteriors as rp
 
@@ -96,6 +99,39 @@ def test_nested_laplace_answers_where_latents_make_a_funnel():
     assert max(hard.worst_errors(post, truth)) < 0.1
 
 
+def test_the_neck_of_a_funnel_is_not_searched_as_a_peak(monkeypatch):
+    found = []
+    monkeypatch.setattr(choice, "survey", lambda *args: found.append(survey(*args)) or found[0])
+    rng, m, group = np.random.default_rng(5), fi.Model(), np.repeat(np.arange(15), 8)
+    effects, x = rng.normal(0, 0.7, 15), rng.normal(size=120)
+    a, b = m.param("a", dist.Normal(0, 2)), m.param("b", dist.Normal(0, 2))
+    u = m.latent("u", dist.Normal(0, m.param("s", dist.HalfNormal(1))), shape=15)
+    counts = rng.poisson(np.exp(0.5 + 0.3 * x + effects[group]))
+    m.observe("y", dist.Poisson(log_rate=a + b * x + u[group]), counts)
+    assert "funnel" in fi.infer(m, rng=0).rejected["importance"]
+    assert len(found[0].peaks) == 1
+
+
+def test_a_skewed_regression_needs_one_round_of_draws(monkeypatch):
+    monkeypatch.setattr(Sampler, "refit", lambda *_: pytest.fail("the proposal was refitted"))
+    rng, m = np.random.default_rng(9), fi.Model()
+    X, y = rng.normal(size=(45, 7)), rng.normal(size=45)
+    m.observe("y", dist.Normal(X @ m.param("b", shape=7), m.param("s", lower=0)), y)
+    mean, (squares,) = np.linalg.lstsq(X, y)[:2]
+    truth = {"b": (mean, np.sqrt(squares / 35 * np.linalg.inv(X.T @ X).diagonal()))}
+    post = fi.infer(m, rng=0)
+    assert post.method == "importance"
+    assert max(hard.worst_errors(post, truth)) < 0.08
+
+
+def test_the_errors_of_derived_quantities_are_held_to_the_aim():
+    m = rates(80)[0]
+    m.derived("cube", m["rate"][2] ** 3)
+    post = fi.infer(m, rng=0)
+    error = post.diagnostics("cube").mcse_sd / post.sd("cube")
+    assert post.check.sd_mcse == pytest.approx(error, rel=0.15)
+
+
 def test_an_improper_posterior_fails():
     m = fi.Model()
     m.observe("y", dist.Bernoulli(logit=m.param("b", shape=4)), [1, 1, 0, 1])
@@ -148,6 +184,8 @@ def test_compare_methods_says_what_does_not_apply():
         (lambda m: fi.infer(np.sin), "from_function"),
         (lambda m: fi.infer(fi.Model()), "no unknowns"),
         (lambda m: fi.compare_methods(m, ["advi"]), "methods must be"),
+        (lambda m: fi.compare_methods(m, []), "methods must be"),
+        (lambda m: fi.compare_methods(m, None), "methods must be"),
     ],
 )
 def test_bad_input_is_named(call, message):

@@ -33,7 +33,7 @@ def bridge_evidence(
     """
     points = points[:, :: math.ceil(points.shape[1] / _MOST_PER_CHAIN / 2)]
     chains, half, dim = len(points), points.shape[1] // 2, density.dim
-    warp = _Warp(density, points[:, :half].reshape(-1, dim))
+    warp = _Warp(density, points[:, :half].reshape(-1, dim), threads)
     if half < FEWEST_DRAWS or not math.isfinite(warp.log_volume):
         return math.nan, math.inf
     own = warp.log_ratios(warp.whitened(points[:, half:].reshape(-1, dim)))
@@ -54,7 +54,8 @@ def bridge_evidence(
 
 
 class _Warp:
-    def __init__(self, density: Density, points: Array) -> None:
+    def __init__(self, density: Density, points: Array, threads: int | None) -> None:
+        self.threads = threads
         self.density, self.centre, self.scale = density, points.mean(axis=0), points.std(axis=0)
         self.log_volume = float(np.log(self.scale).sum())
         self.root: Array | None = None
@@ -69,7 +70,10 @@ class _Warp:
     def log_ratios(self, z: Array) -> Array:
         """Return the log of the warped density over the standard normal's."""
         offsets = self.scale * (z if self.root is None else z @ self.root.T)
-        sides = (self.density.logp(self.centre + sign * offsets) for sign in (1, -1))
+        sides = (
+            self.density.logp(self.centre + sign * offsets, threads=self.threads)
+            for sign in (1, -1)
+        )
         normal = -(np.einsum("ij,ij->i", z, z) + z.shape[1] * math.log(2 * math.pi)) / 2
         return np.asarray(np.logaddexp(*sides) - math.log(2) + self.log_volume - normal)
 

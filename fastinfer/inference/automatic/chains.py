@@ -23,6 +23,7 @@ from fastinfer.model import Model
 _CHAINS = 4
 _MOST_CHAINS = 8
 _WARMUP, _FIRST_DRAWS, _BATCH = 500, 1000, 50
+_BRIEF_MEMORY = _BATCH / 12  # Draws per effective one, up to which batch means are fair.
 _TIGHTER = (0.95, 0.99)
 _MOST_GROWTH = 4
 _LONG_DRAWS = 8000
@@ -78,25 +79,23 @@ def _first_run(model: Model, starts: list[dict[str, Any]] | None, aim: Aim) -> C
     )
     if length < _FIRST_DRAWS or np.sum(run.sample_stats.get("diverging", 0)) > 1:
         return run.checked(aim.threads)
-    excess = _by_batch_means(_checked_values(run)).error / aim.accuracy
+    excess = _by_batch_means(_checked_values(run, aim.threads)).error / aim.accuracy
     wanted = min(int(length * _growth(excess)), aim.max_draws // chains)
     if not 1 < excess < math.inf or wanted <= length:
         return run.checked(aim.threads)
     return run.extend(wanted - length, warn=False, **aim.workers)
 
 
-def _checked_values(run: ChainPosterior) -> Array:
+def _checked_values(run: ChainPosterior, threads: int | None) -> Array:
     """Return the draws of the elements that the aim covers, as (chain, draw, element)."""
-    parts = [
-        run.draws(name).reshape(*run.points.shape[:2], -1) for name in checked_names(run.model)
-    ]
-    return np.concatenate(parts, axis=2)
+    parts = (run.density.values(name, run.points, threads) for name in checked_names(run.model))
+    return np.concatenate([part.reshape(*run.points.shape[:2], -1) for part in parts], axis=2)
 
 
 @np.errstate(all="ignore")
 def _by_batch_means(values: Array) -> Precision:
-    values -= values.mean(axis=(0, 1))
-    batches = values.reshape(-1, _BATCH, values.shape[2])
+    batches = values[:, values.shape[1] % _BATCH :] - values.mean(axis=(0, 1))
+    batches = batches.reshape(-1, _BATCH, values.shape[2])
     squares = np.einsum("bdi,bdi->bi", batches, batches) / _BATCH
     variance = squares.mean(axis=0)
     scatter = [batches.mean(axis=1).var(axis=0) / variance, (squares / variance).var(axis=0) / 4]
@@ -157,12 +156,12 @@ def _given_up(run: ChainPosterior, reason: str) -> ChainPosterior:
 @np.errstate(all="ignore")
 def _judge(run: ChainPosterior, aim: Aim) -> float:
     """Add the aim's demands to the run's own check; return by how much the run should grow."""
-    model, values = run.model, _checked_values(run)
-    errors = _monte_carlo_errors(run, values, aim.threads)
+    model, values = run.model, _checked_values(run, aim.threads)
     flat = values.reshape(-1, values.shape[2])
     means = flat.mean(axis=0)
-    squares = np.square(np.subtract(flat, means, out=flat), out=flat)
+    squares = np.square(centred := flat - means, out=centred)
     sd = np.sqrt(squares.mean(axis=0))
+    errors = _monte_carlo_errors(run, values, sd, aim.threads)
     precision = Precision(*np.where(sd <= 1e-13 * abs(means), 0, errors / sd))
     others, (shape, heaviest) = list(run.check.reasons), _heaviest_tail(squares, sd)
     if shape > _HEAVIEST_SHAPE:
@@ -181,12 +180,24 @@ def _judge(run: ChainPosterior, aim: Aim) -> float:
     return max(_growth(excess), 2 if others else 1)
 
 
-def _monte_carlo_errors(run: ChainPosterior, values: Array, threads: int | None) -> Array:
-    """Return those of the means and of the sds. The run's own check has the unknowns' already."""
-    found = [run.diagnosis] if run.diagnosis else []
-    done = sum(len(each.mcse_mean) for each in found)
-    found += [diagnose(values[..., done:], threads=threads)] if done < values.shape[2] else []
-    return np.hstack([[each.mcse_mean, each.mcse_sd] for each in found])
+def _monte_carlo_errors(
+    run: ChainPosterior, values: Array, sd: Array, threads: int | None
+) -> Array:
+    """Return those of the means and of the sds. The run's own check has the unknowns' already.
+
+    Batch means serve for a derived element that forgets its past in a small part of a batch.
+    """
+    assert run.diagnosis
+    own = np.array([run.diagnosis.mcse_mean, run.diagnosis.mcse_sd])
+    derived = values[..., own.shape[1] :]
+    errors = np.full((2, derived.shape[2]), np.inf)
+    if derived.size and derived.shape[1] >= _FIRST_DRAWS:
+        errors[:] = _by_batch_means(derived)
+    is_slow = errors.max(axis=0) ** 2 * math.prod(derived.shape[:2]) > _BRIEF_MEMORY
+    errors *= sd[own.shape[1] :]
+    found = diagnose(derived[..., is_slow], threads=threads)
+    errors[:, is_slow] = found.mcse_mean, found.mcse_sd
+    return np.hstack([own, errors])
 
 
 def _heaviest_tail(squares: Array, sd: Array) -> tuple[float, int]:

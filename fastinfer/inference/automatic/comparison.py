@@ -118,10 +118,9 @@ def compare_methods(
     >>> comparison.reference, bool(comparison.table["laplace", "mean_error"] < 0.01)
     ('quadrature', True)
     """
-    chosen = [
-        choice("methods", each, METHODS)
-        for each in ([methods] if isinstance(methods, str) else methods)
-    ]
+    is_several = isinstance(methods, Iterable) and not isinstance(methods, str)
+    listed: list[Any] = list(methods) if is_several else []
+    chosen = dict.fromkeys(choice("methods", each, METHODS) for each in listed or [methods])
     density, generator = density_of(model), as_generator(rng)
     thread_count(threads)
     density.logp(density.initial_point())  # So that the first method does not pay for all.

@@ -12,6 +12,7 @@ from fastinfer.errors import InferenceError
 from fastinfer.inference.automatic.aim import STANDARD_ERRORS, Aim, Precision, checked_names
 from fastinfer.inference.automatic.costs import Costs
 from fastinfer.inference.integration import (
+    Frame,
     ImportancePosterior,
     Landscape,
     quadrature_posterior,
@@ -19,7 +20,7 @@ from fastinfer.inference.integration import (
 from fastinfer.inference.integration.compiled import Workers, target_of
 from fastinfer.inference.integration.weighted import MOST_ROUNDS, Sampler, WeightedDraws, pilot_size
 from fastinfer.inference.results import Posterior
-from fastinfer.model import Model
+from fastinfer.model import Density, Model
 
 MOST_FOR_QUADRATURE = 3
 _QUADRATURE_RTOL = {1: 1e-8, 2: 1e-6, 3: 1e-4}
@@ -30,6 +31,8 @@ _GOOD_EFFICIENCY, _GOOD_K_HAT = 0.6, 0.55
 _K_HAT_LIMIT = 0.7
 _FIRST_DRAWS = 2000
 _MOST_EXTENSIONS = 4
+# In sds: a smaller shift gains nothing, and a larger one is beyond what a cubic describes.
+_LEAST_SHIFT, _MOST_SHIFT = 0.2, 3.0
 
 
 def by_quadrature(model: Model, land: Landscape, aim: Aim) -> Posterior:
@@ -46,11 +49,16 @@ def by_quadrature(model: Model, land: Landscape, aim: Aim) -> Posterior:
 
 def by_importance(model: Model, land: Landscape, aim: Aim) -> Posterior:
     """Correct the Laplace fit with weights; adapt it and add draws while that beats NUTS."""
+    if land.reasons:
+        raise InferenceError(land.reasons[0].partition(";")[0])
     density, workers = model.compile(), Workers(aim.threads, aim.progress)
     costs = Costs(density, aim.effective_size)
     # Chains rarely pass between peaks, so then this is the best hope, whatever it costs.
     patience = 1 if len(land.frames) == 1 else math.inf
-    sampler = Sampler.on_peaks(target_of(density, (), workers), land.frames, aim.rng)
+    frames = land.frames
+    if len(frames) == 1 and land.peaks[0].converged and density.traced:
+        frames = [_at_the_mean(density, frames[0], aim.threads)]
+    sampler = Sampler.on_peaks(target_of(density, (), workers), frames, aim.rng)
     sample = sampler.draw(min(_FIRST_DRAWS, aim.max_draws))
     size = pilot_size(density.dim, _FIRST_DRAWS)
     rounds = int(min(patience * costs.allowance / costs.adaptation_round(size), MOST_ROUNDS))
@@ -66,6 +74,26 @@ def by_importance(model: Model, land: Landscape, aim: Aim) -> Posterior:
     return _extended(
         posterior, aim, lambda draws: costs.importance(draws) < patience * costs.chains
     )
+
+
+@np.errstate(all="ignore")
+def _at_the_mean(density: Density, frame: Frame, threads: int | None) -> Frame:
+    """Move a mode's frame by the leading term of the skew, which often saves a round of draws.
+
+    That term is the covariance times half the sum of the gradient's second differences.
+    """
+    points = frame.centre + np.vstack([frame.factor.T, -frame.factor.T])
+    shift = density.value_and_grad(points, threads=threads)[1].sum(axis=0) @ frame.factor / 2
+    if not _LEAST_SHIFT < math.hypot(*shift) < _MOST_SHIFT:
+        return frame
+    centre = frame.centre + frame.factor @ shift
+    height, _, hessian = density.value_grad_hessian(centre)
+    curvature = -frame.factor.T @ hessian @ frame.factor
+    if not (math.isfinite(height) and np.isfinite(curvature).all()):
+        return frame
+    values, vectors = np.linalg.eigh(curvature)
+    is_alike = values[0] > 1 / 3 and values[-1] < 3
+    return Frame(centre, frame.factor @ vectors / np.sqrt(values)) if is_alike else frame
 
 
 def _is_good(sample: WeightedDraws) -> bool:

@@ -141,7 +141,7 @@ class ImportancePosterior(SampledPosterior):
             log_evidence=sample.log_integral,
             log_evidence_error=sample.log_integral_error,
         )
-        self._named_moments: dict[str, tuple[Array, ...]] = {}
+        self._named_moments: dict[Expr, tuple[Array, ...]] = {}
         self.flaws = list(land.reasons)
         if not self.k_hat < _K_HAT_LIMIT:
             self.flaws.append(
@@ -158,11 +158,20 @@ class ImportancePosterior(SampledPosterior):
 
     def moments(self, q: Quantity) -> tuple[Array, ...]:
         """Return the mean and sd of `q`, then the standard errors of both, in sds."""
+        expression = self._resolve(q)
+        if expression in self._named_moments:
+            return self._named_moments[expression]
         if not (isinstance(q, str) and q in self.names):
-            return self._moments_of(self._resolve(q), self._resolve(q))
-        if q not in self._named_moments:
-            self._named_moments[q] = self._moments_of(q, self._resolve(q))
-        return self._named_moments[q]
+            return self._moments_of(expression, expression)
+        return self._named_moments.setdefault(expression, self._moments_of(q, expression))
+
+    def _mean(self, expression: Expr) -> Array:
+        known = self._named_moments.get(expression)
+        return super()._mean(expression) if known is None else np.array(known[0])
+
+    def _sd(self, expression: Expr) -> Array:
+        known = self._named_moments.get(expression)
+        return super()._sd(expression) if known is None else np.array(known[1])
 
     def _moments_of(self, q: Quantity, expression: Expr) -> tuple[Array, ...]:
         points = self._weighted.points

@@ -136,8 +136,12 @@ class _Explorer:
 
     def note_improper(self, direction: Array) -> None:
         self.land.improper = True
-        is_hierarchical = any(each.hierarchical for each in self.density.model.unknowns.values())
-        self.land.reasons.append(tails.describe(direction, self.density.names, is_hierarchical))
+        names = self.density.names
+        self.land.reasons.append(tails.describe(direction, names, self.is_hierarchical))
+
+    @property
+    def is_hierarchical(self) -> bool:
+        return any(each.hierarchical for each in self.density.model.unknowns.values())
 
     def climb(self, frame: Frame, starts: Array) -> tuple[Array, Array]:
         function = self.density.point_function()
@@ -227,7 +231,10 @@ class _Explorer:
         masses = [p.value + f.log_volume for p, f in zip(land.peaks, land.frames, strict=True)]
         if peak.value + frame.log_volume < max(masses) - _NEGLIGIBLE and peak.value < self.top:
             return
-        if not (peak.converged or self.is_summit(frame)):
+        if peak.status == "exhausted" and peak.value > self.top + 10 and self.is_hierarchical:
+            # A funnel's neck is so narrow that climbs from all sides seem to return to it.
+            self.note_improper(peak.point - home.centre)
+        elif not (peak.converged or self.is_summit(frame)):
             if not self.is_known(peak.point, 10) and self.stays_high(peak):
                 self.note_improper(peak.point - home.centre)
         elif len(self.land.frames) < MAX_PEAKS:

@@ -75,7 +75,8 @@ class WeightedDraws:
         # Measured from one of the values, a constant has an sd of exactly zero.
         origin = values[weights.argmax()]
         rows -= origin[:, None]
-        rows[:, weights == 0] = 0
+        if not weights.all():
+            rows[:, weights == 0] = 0
         shift = rows @ weights
         rows -= shift[:, None]
         mean, squares = origin + shift, rows * rows
