@@ -99,15 +99,23 @@ class Trials(Distribution):
         given = self.parameters
         return given["logit"] if "logit" in given else linked(given["p"], "expit")
 
+    @property
+    def _log_q(self) -> Operand | None:
+        """Log(1 - p), if p is written as -expm1 of it, as by the complementary log-log link."""
+        return linked(linked(self._p, "negative"), "expm1")
+
     def _log_chances(self) -> tuple[Operand, Operand]:
-        """Log p and log(1 - p), exact in the tails of a logit or probit link."""
+        """Log p and log(1 - p), exact in the tails of a logit, probit or cloglog link."""
         if (logit := self._logit) is not None:
             return -special.softplus(-logit), -special.softplus(logit)
         if (probit := linked(self._p, "ndtr")) is not None:
             return special.log_ndtr(probit), special.log_ndtr(-probit)
-        return np.log(self._p), np.log1p(-self._p)
+        log_q = self._log_q
+        return np.log(self._p), np.log1p(-self._p) if log_q is None else log_q
 
     def _log_kernel(self, successes: Operand, failures: Operand) -> Operand:
+        if (log_q := self._log_q) is not None:
+            return special.xlogy(successes, self._p) + failures * log_q
         if self._logit is None and linked(self._p, "ndtr") is None:
             return special.xlogy(successes, self._p) + special.xlog1py(failures, -self._p)
         log_p, log_q = self._log_chances()

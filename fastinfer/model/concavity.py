@@ -83,11 +83,18 @@ def _has_affine_mean(node: Observation) -> bool:
     for name, value in node.distribution.parameters.items():
         if type(node.distribution) is dist.Gamma and name == "rate":
             value = value.args[1] if linked(value, "divide") is not None else value
-        while isinstance(value, Expr) and value.op.name in {"exp", "expit", "ndtr"}:
-            value = value.args[0]
-        if varies(value) and not is_affine(value):
+        if varies(value) and not is_affine(_without_link(value)):
             return False
     return type(node.distribution) in _CONCAVE
+
+
+def _without_link(value: Operand) -> Operand:
+    while isinstance(value, Expr):
+        inverted = value.op.name == "divide" and not value.args[0].varies
+        if not (inverted or value.op.name in {"exp", "expit", "ndtr", "expm1", "negative"}):
+            break
+        value = value.args[-1]
+    return value
 
 
 def _is_log_concave(prior: dist.Distribution) -> bool:

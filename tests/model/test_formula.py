@@ -135,6 +135,25 @@ def test_interactions_span_their_cells_once(right, cells, slopes):
     assert_allclose(model.with_data(frame[:5])["(design)"].value, design[:5])
 
 
+def test_the_cloglog_link_is_exact_where_its_chance_rounds_to_one():
+    model = fi.Model.from_formula("y ~ 1", {"y": [0, 1]}, "bernoulli", link="cloglog")
+    assert loglik(model, 5.0) == pytest.approx(-np.exp(5))
+
+
+@pytest.mark.parametrize(("family", "link"), [("bernoulli", "cloglog"), ("gamma", "inverse")])
+def test_a_mixed_model_needs_one_start_with_any_link(family, link):
+    rng, groups = np.random.default_rng(0), np.arange(600) % 12
+    effects = np.linspace(-1, 1, 12)[groups]
+    y = rng.gamma(9, 1 / (45 + 9 * effects)) if family == "gamma" else rng.random(600) < effects
+    model = fi.Model.from_formula("y ~ (1 | g)", {"y": y, "g": groups}, family, link=link)
+    assert fi.mle(model).check.starts == 1
+
+
+def test_a_new_row_must_be_given_as_columns():
+    with pytest.raises(fi.ShapeError, match="'x' must have one axis"):
+        fi.Model.from_formula("y ~ x", {"y": [0, 1], "x": [1, 2]}).with_data(x=1.0)
+
+
 def test_three_correlated_effects_have_the_marginal_normal_likelihood():
     from fastinfer.inference.latent import Marginal
     from fastinfer.inference.latent.split import split_of

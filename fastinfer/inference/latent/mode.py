@@ -15,7 +15,7 @@ from fastinfer.inference.latent.joint import Joint
 _MOST_STEPS = 200
 # The squared length of a Newton step, in conditional sds. The log determinant is wrong to first
 # order in it, so it must be far smaller than for the joint density alone.
-_SETTLED = 1e-19
+SETTLED = 1e-19
 _NEARLY_SETTLED = 1e-9
 
 
@@ -78,14 +78,18 @@ class Mode:
         return np.asarray(self.u + self.drift @ (theta - self.theta))
 
 
-def find_mode(joint: Joint, theta: Array, warm: Array | None, cold: Array) -> Mode | None:
+def find_mode(
+    joint: Joint, theta: Array, warm: Array | None, cold: Array, settled: float = SETTLED
+) -> Mode | None:
     """Newton's method from `warm`, or from `cold` if that goes badly; None without a maximum."""
     with np.errstate(all="ignore"):
-        found = None if warm is None else _climb(joint, theta, warm, cold)
-        return found or _climb(joint, theta, cold, None)
+        found = None if warm is None else _climb(joint, theta, warm, cold, settled)
+        return found or _climb(joint, theta, cold, None, settled)
 
 
-def _climb(joint: Joint, theta: Array, u: Array, rival: Array | None) -> Mode | None:
+def _climb(
+    joint: Joint, theta: Array, u: Array, rival: Array | None, settled: float
+) -> Mode | None:
     value, slope, entries = joint.inner(theta, u)
     height, previous = float(value), math.inf
     for _ in range(_MOST_STEPS):
@@ -99,7 +103,7 @@ def _climb(joint: Joint, theta: Array, u: Array, rival: Array | None) -> Mode | 
             return None
         if regular and joint.is_quadratic and length < 1e3 + abs(height + 0.5 * length):
             return Mode(joint, theta, u + step, height + 0.5 * length, factor)
-        if length < _SETTLED or 0.1 * previous < length < _NEARLY_SETTLED:
+        if length < settled or 0.1 * previous < length < _NEARLY_SETTLED:
             return Mode(joint, theta, u, height, factor) if regular else None
         if rival is not None and length > 100 * joint.size:
             if joint.inner(theta, rival)[0] > height:

@@ -21,7 +21,7 @@ from fastinfer.inference.integration import (
 from fastinfer.inference.integration.weighted import Sampler
 from fastinfer.inference.latent.correction import REPEATS, Correction
 from fastinfer.inference.latent.marginal import Marginal
-from fastinfer.inference.latent.mode import Mode
+from fastinfer.inference.latent.mode import SETTLED, Mode, find_mode
 from fastinfer.inference.latent.rows import filled
 from fastinfer.inference.latent.split import Split, split_of
 from fastinfer.inference.peak import find_peaks
@@ -36,6 +36,8 @@ _K_HAT_LIMIT = 0.7
 _GOOD_ERROR, _WORST_ERROR = 0.03, 0.05
 # Entries of factors that may be kept between weighing the parameters and drawing the latents.
 _MOST_KEPT = 1 << 22
+# The correction of a draw makes up for a rough mode; only quadrature needs a smooth integrand.
+_ROUGHLY_SETTLED = 1e-4
 
 
 def nested_laplace(
@@ -103,16 +105,22 @@ class _Source:
         centre = found[0].point if found else np.empty(0)
         if found:
             marginal.value_and_grad(centre)  # Every search for a mode now starts from this one.
-        self.correction = Correction(marginal, marginal.required_mode(centre), rng)
-        self._modes: dict[bytes, Mode | None] = {}
+        self._centre = marginal.required_mode(centre)
+        self.correction = Correction(marginal, self._centre, rng)
+        self._settled = SETTLED if marginal.dim <= _MOST_FOR_QUADRATURE else _ROUGHLY_SETTLED
+        self._modes: dict[bytes, Mode | Array | None] = {}
         self._sampler = Sampler.on_peaks(self.target([]), self.frames, rng) if found else None
 
     def _mode(self, theta: Array) -> Mode | None:
-        if (key := theta.tobytes()) in self._modes:
-            return self._modes[key]
-        mode = self.marginal.mode(theta)
-        if len(self._modes) * (len(self.joint.pattern.rows) + 100) < _MOST_KEPT:
-            self._modes[key] = mode
+        """The mode at `theta`. Where there is no room to keep its factor, its place is kept."""
+        key = theta.tobytes()
+        known = self._modes[key] if key in self._modes else self._centre.predicted(theta)
+        if not isinstance(known, np.ndarray):
+            return known
+        cold = self.marginal.split.cold_start
+        mode = find_mode(self.joint, theta.copy(), known, cold, self._settled)
+        has_room = len(self._modes) * (len(self.joint.pattern.rows) + 100) < _MOST_KEPT
+        self._modes[key] = mode if has_room or mode is None else mode.u
         return mode
 
     def target(self, quantities: list[Expr]) -> Target:

@@ -237,7 +237,7 @@ class FormulaModel(Model):
         given = {name: values.pop(name) for name in list(values) if name in self._table}
         if not given:
             return super()._replaced(values)
-        length = len(next(iter(given.values())))
+        length = len(as_table(given, given, drop_missing=False))
         columns = dict(self._table) | given if length == len(self._table) else given
         needed = self.formula.predictor_columns | {self._extras.get(_OFFSET)}
         if absent := [name for name in self._table if name in needed and name not in columns]:
