@@ -10,22 +10,22 @@ import numpy as np
 from fastinfer._kernels.functions import BatchFunction
 from fastinfer.arguments import Array, memory_limit, require_memory, whole_number
 from fastinfer.check import Check
-from fastinfer.errors import InferenceError, LimitError, ModelError
+from fastinfer.errors import InferenceError, LimitError, ModelError, UnsupportedError
 from fastinfer.expr import Expr
 from fastinfer.inference.integration import (
-    Frame,
     Target,
     WeightedDraws,
     integrate,
 )
 from fastinfer.inference.integration.weighted import Sampler
+from fastinfer.inference.latent.coordinates import Shifted
 from fastinfer.inference.latent.correction import REPEATS, Correction
 from fastinfer.inference.latent.marginal import Marginal
 from fastinfer.inference.latent.mode import SETTLED, Mode, find_mode
 from fastinfer.inference.latent.rows import filled
 from fastinfer.inference.latent.split import Split, split_of
 from fastinfer.inference.peak import find_peaks
-from fastinfer.inference.results import Draws, SampledPosterior
+from fastinfer.inference.results import Draws, Quantity, SampledPosterior
 from fastinfer.model import Model
 from fastinfer.seeding import as_generator
 
@@ -36,7 +36,7 @@ _K_HAT_LIMIT = 0.7
 _GOOD_ERROR, _WORST_ERROR = 0.03, 0.05
 # Entries of factors that may be kept between weighing the parameters and drawing the latents.
 _MOST_KEPT = 1 << 22
-# The correction of a draw makes up for a rough mode; only quadrature needs a smooth integrand.
+# The correction of a draw makes up for a rough mode.
 _ROUGHLY_SETTLED = 1e-4
 
 
@@ -101,13 +101,17 @@ class _Source:
         self.peaks = found[:1] + [
             p for p in found[1:] if p.converged and p.value > found[0].value - 20
         ]
-        self.frames = [Frame(peak.point, peak.root) for peak in self.peaks]
+        # Quadrature needs a smooth integrand, so neither an end in the coordinates nor rough modes.
+        only_drawn = marginal.dim > _MOST_FOR_QUADRATURE
+        regular = only_drawn and found[0].converged
+        self._coordinates = Shifted(marginal.split, found[0] if regular else None)
+        self._settled = _ROUGHLY_SETTLED if only_drawn else SETTLED
+        self.frames = [self._coordinates.frame(peak) for peak in self.peaks]
         centre = found[0].point if found else np.empty(0)
         if found:
             marginal.value_and_grad(centre)  # Every search for a mode now starts from this one.
         self._centre = marginal.required_mode(centre)
         self.correction = Correction(marginal, self._centre, rng)
-        self._settled = SETTLED if marginal.dim <= _MOST_FOR_QUADRATURE else _ROUGHLY_SETTLED
         self._modes: dict[bytes, Mode | Array | None] = {}
         self._sampler = Sampler.on_peaks(self.target([]), self.frames, rng) if found else None
 
@@ -128,8 +132,9 @@ class _Source:
         function = self.joint.compile([self.joint.theta], quantities) if quantities else None
 
         def evaluate(columns: Array) -> Array:
-            points = np.ascontiguousarray(columns.T)
-            heights = [mode.laplace if mode else -math.inf for mode in map(self._mode, points)]
+            points, heights = self._coordinates.thetas(columns.T)
+            for row in np.flatnonzero(heights > -np.inf):
+                heights[row] += mode.laplace if (mode := self._mode(points[row])) else -math.inf
             found = function.map(points, threads=1) if function else ()
             return np.vstack([heights, *(values.reshape(len(values), -1).T for values in found)])
 
@@ -143,6 +148,8 @@ class _Source:
             plain = WeightedDraws(np.empty((count, 0)), heights, np.zeros(count, np.intp))
         else:
             plain = self._sampler.sample(count) if adapt else self._sampler.draw(count)
+            thetas = self._coordinates.thetas(plain.points)[0]
+            plain = WeightedDraws(thetas, plain.log_ratios, plain.strata)
         latents = np.zeros((len(plain.points), REPEATS, self.joint.size))
         ratios = np.full(len(latents), -np.inf)
         rows, step = np.flatnonzero(plain.log_ratios > -np.inf), self.correction.chunk
@@ -198,7 +205,7 @@ class NestedPosterior(SampledPosterior):
         pairs = change[: len(change) // 2 * 2].reshape(-1, 2).sum(axis=1)
         self.log_evidence = found.log_integral + corrected.log_integral - outer.log_integral
         self.log_evidence_error = math.hypot(found.error, float(np.linalg.norm(pairs)))
-        at_draws = split.joint.compile([split.theta], values).map(outer.points)
+        at_draws = split.joint.compile([split.theta], values).map(outer.points, threads=1)
         start = 0
         for name, column in zip(split.parameters, at_draws, strict=True):
             span = slice(start, start := start + column[0].size)
@@ -209,6 +216,16 @@ class NestedPosterior(SampledPosterior):
             moments = np.array([found.mean[span] + mean - plain_mean, found.sd[span] * ratio])
             self._moments[self._resolve(name)] = moments.reshape(2, *column.shape[1:])
 
+    def mean(self, q: Quantity, method: str = "auto") -> Any:
+        """Return the posterior mean of `q`."""
+        _require_auto(method)
+        return super().mean(q)
+
+    def sd(self, q: Quantity, method: str = "auto") -> Any:
+        """Return the posterior standard deviation of `q`."""
+        _require_auto(method)
+        return super().sd(q)
+
     def _mean(self, expression: Expr) -> Array:
         known = self._moments.get(expression)
         return super()._mean(expression) if known is None else np.array(known[0])
@@ -218,12 +235,20 @@ class NestedPosterior(SampledPosterior):
         return super()._sd(expression) if known is None else np.array(known[1])
 
 
+def _require_auto(method: str) -> None:
+    if method != "auto":
+        raise UnsupportedError(
+            f"A model with latents is fitted by nested Laplace, which has no method={method!r}: "
+            "its moments come from quadrature and weighted draws. Leave method out."
+        )
+
+
 def _measured(split: Split, draws: _Draws) -> tuple[Array, dict[str, Any]]:
     """The draws as points of the whole density; their errors, and the size of the correction."""
     joint, (plain, corrected, latents) = split.joint, draws
     inner = np.hstack([np.repeat(plain.points, REPEATS, axis=0), latents.reshape(-1, joint.size)])
     z, outputs = joint.packed(filled([split.coordinates()], joint.contents))
-    points = joint.compile([z], outputs).map(inner)[0]
+    points = joint.compile([z], outputs).map(inner, threads=1)[0]
     values = split.density.constrain(points[::REPEATS]).values()
     columns = np.hstack([value.reshape(len(value), -1) for value in values])
     mean, sd, mean_errors, sd_errors = corrected.moments(columns)

@@ -15,8 +15,11 @@ EFFECTS, ERRORS = (
 )
 
 
-def test_centred_eight_schools():
+@pytest.mark.parametrize(("spectators", "accuracy"), [(0, 1e-3), (2, 0.04)])
+def test_centred_eight_schools(spectators, accuracy):
     m = fi.Model()
+    for k in range(spectators):  # They change nothing, but are too many for quadrature.
+        m.param(f"spectator{k}", dist.Exponential(1))
     mu, tau = m.param("mu", dist.Normal(0, 5)), m.param("tau", dist.HalfCauchy(5))
     m.observe("y", dist.Normal(m.latent("theta", dist.Normal(mu, tau), shape=8), ERRORS), EFFECTS)
     post = nested_laplace(m, draws=2000, rng=0)
@@ -32,8 +35,8 @@ def test_centred_eight_schools():
     assert post.log_evidence == pytest.approx(
         np.log(heights.sum()), abs=3 * post.log_evidence_error
     )
-    assert post.log_evidence_error < 1e-3
-    assert post.mean("tau") == pytest.approx(np.average(taus, weights=heights), rel=1e-3)
+    assert post.log_evidence_error < accuracy
+    assert post.mean("tau") == pytest.approx(np.average(taus, weights=heights), rel=accuracy)
     assert post.mean("theta")[0] == pytest.approx(np.average(shrunk, weights=heights), abs=0.25)
     assert post.draws("theta").shape == (1, 2000, 8)
 
@@ -64,6 +67,8 @@ def test_latents_alone_need_no_outer_integral():
     assert post.log_evidence == pytest.approx(stats.norm.logpdf([1, 3], 0, np.sqrt(2)).sum())
     assert_allclose(post.mean("u"), [0.5, 1.5])
     assert_allclose(post.sd("u"), np.sqrt(0.5), rtol=0.08)
+    with pytest.raises(fi.UnsupportedError, match="Leave method out"):
+        post.mean("u", method="mgf")
 
 
 def test_an_improper_posterior_fails_the_check():
