@@ -29,6 +29,7 @@ def solver(library, field, tol, max_sweeps):
         return lambda: solve(stored, COUPLING, tol, max_sweeps)[0]
     if field.ndim == 3:
         return lambda: ising.mean_field(ising.potts(field, COUPLING), tol, max_sweeps).probabilities
+    ising.mean_field(ising.grid(field, COUPLING), 0, 1)  # The same warm-up as JAX has.
     return lambda: ising.mean_field(ising.grid(field, COUPLING), tol, max_sweeps).mean
 
 
