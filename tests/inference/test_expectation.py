@@ -139,3 +139,24 @@ def test_the_running_mean_ends_at_the_estimate():
     estimate = fi.expectation(np.cos, STANDARD, rng=9)
     _, running = estimate.plot().axes
     assert tuple(running.lines[0].get_xydata()[-1]) == (100_000, estimate.value)
+
+
+@pytest.mark.parametrize("unit", [1e-200, 1e200])
+def test_the_error_scales_with_the_values(unit):
+    plain = fi.expectation(np.cos, dist.Normal(0, 1), rng=0)
+    scaled = fi.expectation(lambda x: unit * np.cos(x), dist.Normal(0, 1), rng=0)
+    assert scaled.se / unit == pytest.approx(plain.se)
+
+
+@pytest.mark.parametrize("weights", [[1.0], [1.0, 50.0]])
+def test_sobol_sequences_that_agree_by_chance_do_not_end_the_search(weights):
+    edge = (300 + 0.01) / 1024
+    estimate = fi.expectation(
+        lambda x: np.outer(x < edge, weights), dist.Uniform(0, 1), rtol=1e-5, method="sobol", rng=0
+    )
+    assert estimate.value == pytest.approx(edge * np.array(weights), rel=1e-5)
+
+
+def test_integers_that_overflow_are_refused():
+    with pytest.raises(fi.InputError, match="astype"):
+        fi.expectation(lambda x: x**10, dist.Poisson(100), rng=0)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import math
 import operator
@@ -25,6 +26,7 @@ _CHUNK_NUMBERS = 1 << 15
 _FIRST_CHUNK = 4096
 _MOST_TASKS = 64
 _SOBOL_COPIES = 16
+_NEAR_WRAPPING = 2.0**62
 _VECTORIZED = (
     "fi.expectation calls the function on many draws at once, one per row. Write it with numpy "
     "(np.where for `if`, x[:, 0] for a coordinate, axis=-1 in sums), or wrap it in np.vectorize."
@@ -85,6 +87,11 @@ class Integrand:
                 f"The function returned shape {values.shape} for {count} draws. {_VECTORIZED}"
             )
         values = values.reshape(count, -1)
+        if getattr(result, "dtype", None) == np.int64 and abs(values).max() > _NEAR_WRAPPING:
+            raise InputError(
+                "The function's integers overflow 64 bits. Draws of a discrete distribution are "
+                "integers: convert them with x.astype(float) first."
+            )
         if not (finite := np.isfinite(values)).all():
             row = int(finite.all(axis=1).argmin())
             place = ", ".join(str(argument[row]) for argument in arguments)
@@ -205,4 +212,11 @@ class SobolRun(Run):
         return 2 * self.draws if 2 * self.draws <= most else self.draws
 
     def units(self) -> Moments:
-        return Moments.of(np.array([tally.moments.mean for tally in self.tallies]))
+        """Sequences often agree exactly on a step function; its error is then one draw's worth."""
+        units = Moments.of(np.array([tally.moments.mean for tally in self.tallies]))
+        total, sample = self.total(), np.sort(self.integrand.sample, axis=0)
+        step = self.integrand.ruler.reach(total.largest.max(initial=0.0))
+        is_stepped = (sample[1:] == sample[:-1]).any(axis=0) & (total.moments.length > 1e-9 * step)
+        one_draw = step * (_SOBOL_COPIES / total.draws)
+        agree = is_stepped & (units.length < 1e-6 * one_draw)
+        return dataclasses.replace(units, length=np.where(agree, one_draw, units.length))

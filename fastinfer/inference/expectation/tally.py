@@ -12,33 +12,42 @@ from fastinfer.inference.integration.pareto import fit_generalised_pareto
 
 _KEPT = 3000
 _LEAST_TAIL = 30
+_LEAST_SAFE_LENGTH = 1e-140
 # The very largest deviations must spread this far in logarithm, or the values are rare but bounded.
 _LEAST_TOP_SPREAD = 0.25
 
 
 @dataclass(frozen=True)
 class Moments:
-    """The count, mean and sum of squared deviations of some rows."""
+    """The count, mean and length (the root of the sum of squares) of some rows' deviations.
+
+    A sum of squares would underflow for values such as a likelihood of 1e-200.
+    """
 
     count: int
     mean: Array
-    squares: Array
+    length: Array
 
     @classmethod
     def of(cls, values: Array) -> Moments:
         mean = values.mean(axis=0)
         deviations = values - mean
-        return cls(len(values), mean, np.einsum("ij,ij->j", deviations, deviations))
+        length = np.sqrt(np.einsum("ij,ij->j", deviations, deviations))
+        if (extreme := (length < _LEAST_SAFE_LENGTH) | (length == math.inf)).any():
+            unit = np.maximum(abs(deviations[:, extreme]).max(axis=0), math.ulp(0))
+            length[extreme] = unit * np.linalg.norm(deviations[:, extreme] / unit, axis=0)
+        return cls(len(values), mean, length)
 
     def __add__(self, other: Moments) -> Moments:
         count, gap = self.count + other.count, other.mean - self.mean
-        squares = self.squares + other.squares + gap**2 * (self.count * other.count / count)
-        return Moments(count, self.mean + gap * (other.count / count), squares)
+        between = gap * math.sqrt(self.count * other.count / count)
+        length = np.hypot(np.hypot(self.length, other.length), between)
+        return Moments(count, self.mean + gap * (other.count / count), length)
 
     @property
     def se(self) -> Array:
         """The standard error of the mean, if the rows are independent."""
-        return np.sqrt(self.squares / (self.count * max(self.count - 1, 1)))
+        return self.length / math.sqrt(self.count * max(self.count - 1, 1))
 
 
 @dataclass(frozen=True)
@@ -57,6 +66,10 @@ class Ruler:
     def __call__(self, values: Array) -> Array:
         sizes = abs(values - self.centre)
         return sizes[:, 0] if sizes.shape[1] == 1 else (sizes / self.unit).max(axis=1)
+
+    def reach(self, size: float) -> Array:
+        """Return how far each element of a row of this size may lie from the centre."""
+        return size * self.unit if len(self.unit) > 1 else np.array([size])
 
 
 @dataclass(frozen=True)
