@@ -18,7 +18,7 @@ FEWEST_DRAWS = 4
 MOST_DRAWS = 2**32 - 1
 WORKSPACE_BYTES_PER_DRAW = 150  # At most, on each thread.
 
-_SECONDS_PER_VALUE = 2e-8
+_SECONDS_PER_VALUE = 3e-8
 _VALUES_PER_TASK = 40_000
 
 
@@ -82,9 +82,9 @@ def _figures(traces: Array, threads: int | None) -> Array:
     chains, draws, columns = traces.shape
     if chains * draws > MOST_DRAWS:
         raise LimitError(f"Diagnostics take at most {MOST_DRAWS:,} draws; thin them first.")
-    width = max(_VALUES_PER_TASK // (chains * draws), 1)
+    workers = min(runner.thread_count(threads), columns)
+    width = min(max(_VALUES_PER_TASK // (chains * draws), 1), math.ceil(columns / workers))
     tasks = math.ceil(columns / width)
-    workers = min(runner.thread_count(threads), tasks)
     require_memory("Diagnosing the draws", WORKSPACE_BYTES_PER_DRAW * chains * draws * workers)
 
     def task(index: int, control: Control) -> Array:

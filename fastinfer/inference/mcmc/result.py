@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastinfer.arguments import choice, fraction, whole_number
+from fastinfer._kernels import runner
+from fastinfer._kernels.control import Control
+from fastinfer.arguments import Array, choice, fraction, whole_number
 from fastinfer.diagnostics import Diagnosis, diagnose
 from fastinfer.expr import Expr
 from fastinfer.inference.mcmc.chain import Settings, column, depth_limit
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
 
     from fastinfer.model import Density
 
+_SECONDS_PER_VALUE = 5e-9
 _STATISTICS: dict[str, type] = {"lp": float, "acceptance_rate": float, "step_size": float}
 _NUTS_STATISTICS = _STATISTICS | {
     "energy": float,
@@ -125,9 +128,7 @@ class ChainPosterior(Posterior):
 
     def checked(self, threads: int | None = None, warn: bool = False) -> ChainPosterior:
         """Work out `check`, for a run made with ``check=False``, and return this posterior."""
-        names, leading = self.model.unknown_names, self.points.shape[:2]
-        natural = self.density.constrain(self.points)
-        values = np.concatenate([natural.pop(name).reshape(*leading, -1) for name in names], axis=2)
+        names, values = self.model.unknown_names, self._unknowns(threads)
         self.diagnosis = diagnose(values, threads=threads)
         self.check = judge(
             values,
@@ -161,6 +162,19 @@ class ChainPosterior(Posterior):
 
         listed = [(labels, self._drawn(found)) for labels, found in self._listed(quantities)]
         return plot_chains(kind, listed, column(self._records, "diverging") > 0, axes)
+
+    def _unknowns(self, threads: int | None) -> Array:
+        """Return the values of all the unknowns, with shape (chain, draw, element)."""
+        names, (chains, draws, _) = self.model.unknown_names, self.points.shape
+        values = np.empty((chains, draws, sum(self.model[name].size for name in names)))
+
+        def fill(chain: int, control: Control) -> None:
+            natural = self.density.constrain(self.points[chain])
+            parts = [natural[name].reshape(draws, -1) for name in names]
+            np.concatenate(parts, axis=1, out=values[chain])
+
+        runner.run(fill, chains, seconds=_SECONDS_PER_VALUE * values.size, threads=threads)
+        return values
 
     def _sample(self) -> Draws:
         return Draws(self.points)
