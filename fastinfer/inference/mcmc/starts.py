@@ -16,6 +16,7 @@ from fastinfer.errors import (
     UnsupportedError,
     unknown_name,
 )
+from fastinfer.inference.mcmc.approach import Region, approach
 from fastinfer.inference.mcmc.chain import Chain, Settings, default_step_size, default_target_accept
 from fastinfer.inference.mcmc.metric import DENSE_LIMIT, Metric, leapfrog_seconds, with_structure
 from fastinfer.inference.peak import Peak, climb_from_each, find_peaks, scattered_starts
@@ -45,6 +46,9 @@ def start_chains(
     with np.errstate(all="ignore"):
         points = finder.scattered(count) if init is None else finder.given(init, count)
     peaks = _peaks_that_matter(density, points, settings)
+    with np.errstate(all="ignore"):
+        region = None if peaks or init is not None else approach(density)
+        points = points if region is None else finder.scattered(count, region)
     metrics = [_curvature_metric(peak, settings) for peak in peaks]
     step_size = default_step_size(settings.method, density.dim)
     target = default_target_accept(settings.method, density.dim)
@@ -54,7 +58,7 @@ def start_chains(
             peak, metric = peaks[index % len(peaks)], metrics[index % len(peaks)]
             point = finder.around(peak) if init is None else point
         else:
-            metric = Metric.diagonal(finder.rough_scale(point))
+            metric = Metric.diagonal(finder.rough_scale(point) if region is None else region.widths)
         chains.append(Chain(point.copy(), stream, metric, step_size, target, has_shape=bool(peaks)))
     return chains
 
@@ -103,10 +107,12 @@ class _Finder:
         value, gradient = self.function(point)
         return value if math.isfinite(value) and np.isfinite(gradient).all() else -math.inf
 
-    def scattered(self, count: int) -> Array:
-        """Start in opposite pairs, so that modes on both sides of the initial point are seen."""
-        centre = self.density.initial_point()
-        offsets = self.generator.uniform(-_JITTER, _JITTER, ((count + 1) // 2, len(centre)))
+    def scattered(self, count: int, region: Region | None = None) -> Array:
+        """Start in opposite pairs, so that modes on both sides of the centre are seen."""
+        centre, widths = region or (self.density.initial_point(), 1.0)
+        offsets = widths * self.generator.uniform(
+            -_JITTER, _JITTER, ((count + 1) // 2, len(centre))
+        )
         paired = np.stack([offsets, -offsets], axis=1).reshape(-1, len(centre))
         points = (self.finite_near(centre, offset) for offset in paired[:count])
         return np.array([self.off_the_cliff(centre, point) for point in points])

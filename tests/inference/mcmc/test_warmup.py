@@ -144,3 +144,30 @@ def test_a_curved_posterior_is_thinned_unless_told_otherwise():
     assert max(chain.thin for chain in post.chains) > 1
     models.assert_moments(post, "x", [0, 1], [1, 1.5])
     assert {chain.thin for chain in fi.sample(banana, 1, thin=1, check=False).chains} == {1}
+
+
+@pytest.mark.parametrize("centred", [True, False])
+@pytest.mark.parametrize(("origin", "unit"), [(1e3, 1.0), (1e6, 1e4), (1e-5, 1e-6)])
+def test_a_hierarchical_model_with_flat_priors_finds_data_in_any_units(centred, origin, unit):
+    rng, group = np.random.default_rng(0), np.repeat(np.arange(20), 10)
+    standard = 0.7 * rng.normal(size=20)[group] + rng.normal(size=200)
+    m = fi.Model()
+    mu, tau, sigma = m.param("mu"), m.param("tau", lower=0), m.param("sigma", lower=0)
+    u = m.param("u", dist.Normal(mu, tau) if centred else dist.Normal(0, 1), shape=20)
+    level = u if centred else mu + tau * u
+    m.observe("y", dist.Normal(level[group], sigma), origin + unit * standard)
+    post = fi.sample(m, rng=0, warn=False)
+    within = standard.reshape(20, 10).var(axis=1, ddof=1).mean() ** 0.5
+    assert post.check.r_hat < 1.02
+    assert (post.mean("mu") - origin) / unit == pytest.approx(standard.mean(), abs=0.03)
+    assert post.mean("sigma") / unit == pytest.approx(within, rel=0.02)
+
+
+def test_units_are_found_through_log_scales_and_beside_degrees_of_freedom():
+    rng, group = np.random.default_rng(0), np.repeat(np.arange(15), 12)
+    y = 1e4 * (100 + rng.normal(size=15)[group] + 0.3 * rng.standard_t(8, size=180))
+    m = fi.Model()
+    tau, sigma = (np.exp(m.param(name, dist.Normal(0, 10))) for name in ("log_tau", "log_sigma"))
+    u = m.param("u", dist.Normal(m.param("mu"), tau), shape=15)
+    m.observe("y", dist.StudentT(m.param("df", dist.Gamma(2, 0.1)), u[group], sigma), y)
+    assert fi.sample(m, rng=0).mean(sigma) == pytest.approx(3000, rel=0.2)
