@@ -58,7 +58,8 @@ class Precision(NamedTuple):
     @property
     def error(self) -> float:
         """The largest error to be expected."""
-        return STANDARD_ERRORS * float(np.nan_to_num(self, nan=np.inf).max())
+        worst = float(np.concatenate(self).max())
+        return math.inf if math.isnan(worst) else STANDARD_ERRORS * worst
 
     @property
     def figures(self) -> dict[str, float]:

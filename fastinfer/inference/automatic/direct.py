@@ -140,4 +140,4 @@ def by_nesting(model: Model, aim: Aim) -> Posterior:
 
 def _precision(posterior: ImportancePosterior) -> Precision:
     errors = [posterior.moments(name)[2:] for name in checked_names(posterior.model)]
-    return Precision(*np.hstack([np.reshape(pair, (2, -1)) for pair in errors]))
+    return Precision(*(np.concatenate(kind, axis=None) for kind in zip(*errors, strict=True)))

@@ -195,7 +195,7 @@ class ImportancePosterior(SampledPosterior):
         errors = {name: self.moments(name)[2:] for name in self.model.unknown_names}
         worst = [
             {
-                name: float(np.max(np.nan_to_num(pair[kind], nan=np.inf)))
+                name: float(np.fmin(pair[kind].max(), np.inf))  # NaN counts as infinite.
                 for name, pair in errors.items()
             }
             for kind in (0, 1)
