@@ -139,9 +139,18 @@ def test_diagnostics(benchmark, monkeypatch, shape, correlation, library):
 
 @pytest.mark.all_cpus
 @pytest.mark.parametrize("threads", [2, 1], ids=["fastinfer-2-threads", "1-thread"])
-@pytest.mark.parametrize("name", HEADLINE)
-def test_four_chains_on_two_threads(benchmark, shared_data, name, threads):
-    benchmark.group = f"four chains, with the check, {name}"
-    m, rounds = our_model(shared_data, name), 2 if name == problems.LOGISTIC else 15
+@pytest.mark.parametrize(
+    ("name", "draws", "rounds"),
+    [
+        (problems.LOGISTIC, 1000, 2),
+        (RADON, 1000, 15),
+        (RADON, 10_000, 3),
+        (SCHOOLS, 1000, 15),
+        (SCHOOLS, 10_000, 7),
+    ],
+)
+def test_four_chains_on_two_threads(benchmark, shared_data, name, draws, rounds, threads):
+    benchmark.group = f"four chains of {draws:,} draws, with the check, {name}"
+    m, options = our_model(shared_data, name), {"rng": 0, "threads": threads, "warn": False}
     fi.sample(m, 10, 10, warn=False)
-    benchmark.pedantic(fi.sample, [m], {"rng": 0, "threads": threads, "warn": False}, rounds=rounds)
+    benchmark.pedantic(fi.sample, [m, draws], options, rounds=rounds)
