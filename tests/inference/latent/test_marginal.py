@@ -216,15 +216,16 @@ def test_a_structure_too_dense_for_memory_is_refused(monkeypatch):
 
 
 @pytest.mark.slow
-def test_an_error_that_sampling_cannot_measure_gives_no_verdict():
+def test_a_block_too_long_for_plain_sampling_still_gets_a_verdict():
     rng = np.random.default_rng(0)
     y = rng.poisson(np.exp(dist.AutoRegressive(0.5, 1.0).sample(8000, rng)))
     m = fi.Model()
     u = m.latent("u", dist.AutoRegressive(0.5, m.param("scale", lower=0)), shape=len(y))
     m.observe("y", dist.Poisson(log_rate=u), y)
-    check = fi.mle(m, starts=1).check
-    assert check.passed is None
-    assert np.isnan(check.loglik_error)
+    with pytest.warns(fi.InferenceWarning, match="would move scale"):
+        check = fi.mle(m, starts=1).check
+    assert check.passed is False
+    assert np.isfinite(check.loglik_error)
 
 
 def test_too_many_nodes_are_refused():
