@@ -133,11 +133,13 @@ def test_curved_quantities_keep_the_correlations():
     assert post.sd(x[0] * x[1]) == pytest.approx(np.sqrt(1.64), rel=0.03)
 
 
-def test_a_set_that_grows_large_enough_is_whitened(monkeypatch):
+@pytest.mark.parametrize(("most", "fitted"), [(8192, 128), (32, 80)])
+def test_a_set_too_small_to_whiten_gives_way_to_one_that_is(monkeypatch, most, fitted):
+    monkeypatch.setattr("fastinfer.inference.variational_fit.fit._MOST_FIT_DRAWS", most)
     monkeypatch.setattr("fastinfer.inference.variational_fit.search._first_pairs", lambda *_: 16)
     model, _, _, precision = correlated_normal(40)
     post = fi.variational(model, check=False, rng=11)
-    assert post.fitted_draws == 128
+    assert post.fitted_draws == fitted
     np.testing.assert_allclose(post.factors["x"].scale, precision.diagonal() ** -0.5, rtol=2e-3)
 
 

@@ -65,11 +65,16 @@ class Search:
             # Both sets are noisy, so the step that fresh draws ask for overstates the error of one.
             step = self.objective(q, np.zeros(q.size), fresh)[1]
             self.draw_error = float(np.nan_to_num(q.distance(step), nan=np.inf)) / math.sqrt(2)
-            if self.draw_error <= tol or draws or 2 * len(fresh) > most or not self.converged:
+            if self.draw_error <= tol or draws or not self.converged:
                 return q
-            # Two sets that are too small to whiten do not make a whitened one.
-            if is_whitened(len(fresh), dim) and not is_whitened(len(fresh) // 2, dim):
-                self.noise = balanced_normals(len(fresh), dim, self.rng)
+            # Whitening removes most of the error, and joining smaller sets does not whiten.
+            may_whiten = is_whitened(dim, dim) and len(fresh) < 2 * dim
+            is_last = 2 * len(fresh) > most
+            is_worth_more = self.draw_error > 5 * tol and 2 * dim * each < 10 * _GROWTH_SECONDS
+            if may_whiten and (is_worth_more if is_last else len(fresh) >= dim):
+                self.noise = balanced_normals(max(len(fresh), dim), dim, self.rng)
+            elif is_last:
+                return q
             else:
                 self.noise = np.concatenate([self.noise, fresh])
 
