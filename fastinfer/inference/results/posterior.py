@@ -152,6 +152,7 @@ class Posterior(ABC):
         """Return equally weighted draws of `q`, with shape ``(chain, draw, ...)``."""
         return self._drawn(self._resolve(q))
 
+    @np.errstate(invalid="ignore", over="ignore")  # The check reports draws that are not finite.
     def summary(
         self, quantities: Quantity | Iterable[Quantity] | None = None, level: float = 0.95
     ) -> Table:

@@ -60,6 +60,15 @@ def test_an_improper_posterior_fails_the_check(bounds):
     assert "loose" in failed(m, 200, 200)[1]
 
 
+def test_draws_that_overflow_are_summarised_without_numpys_warnings():
+    m = fi.Model()
+    m.param("loose", lower=0)
+    post, _ = failed(m)
+    assert not np.isfinite(post.draws("loose")).all()
+    with np.errstate(invalid="raise", over="raise"):
+        assert "FAILED" in str(post.summary())
+
+
 def test_chains_that_never_move_fail_the_check():
     m = fi.Model.from_callable(lambda x: 0.0 if x == 1 else -np.inf, 1.0)
     assert "never moved" in failed(m, 20, 0)[1]
