@@ -43,7 +43,7 @@ wheel: $(VENV)/.wheel
 lint: build $(VENV)/.test $(VENV)/.lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/cython-lint $(CYTHON_FILES)
+	PATH="$(abspath $(BIN)):$$PATH" cython-lint $(CYTHON_FILES)
 	$(BIN)/clang-format --dry-run --Werror $(C_FILES)
 	$(BIN)/lint-imports
 	$(BIN)/mypy

@@ -116,7 +116,7 @@ FI_INLINE bool pair_turns(span pair, const double *second, size_t width) {
         vstore(pair.sum + i, both);
         vstore(pair.last + i, finish);
     }
-    return (vsum(at_start) <= 0) | (vsum(at_finish) <= 0);
+    return (int)(vsum(at_start) <= 0) | (vsum(at_finish) <= 0);
 }
 
 // Adds a state to the subtree's weight, and proposes it in proportion to its own.

@@ -48,7 +48,7 @@ FI_INLINE void weigh_states(propagation *p, int32_t v, int lanes) {
         double weight = soft ? soft[p->network->state_start[v] + state] : 1;
         double *weights = p->per_state + (size_t)state * lanes;
         for (int lane = 0; lane < lanes; lane++)
-            weights[lane] = (states[lane] < 0) | (states[lane] == state) ? weight : 0;
+            weights[lane] = ((states[lane] < 0) | (states[lane] == state)) ? weight : 0;
     }
 }
 
