@@ -9,10 +9,9 @@ harness=(-m pytest -q -p no:cacheprovider tests/kernels/test_twins.py)
 export OPENBLAS_NUM_THREADS=1
 unset OPENBLAS_CORETYPE
 
-for cpu in Nehalem Haswell; do
-    qemu-x86_64 -cpu "$cpu" "$python" -m fastinfer info 2>/dev/null | grep target
-    qemu-x86_64 -cpu "$cpu" "$python" "${harness[@]}" 2>/dev/null
-done
+qemu-x86_64 -cpu Nehalem "$python" "${harness[@]}"
+# numpy's own AVX2 sort, which the twins use, crashes under qemu 7.2.
+NPY_DISABLE_CPU_FEATURES=X86_V3 qemu-x86_64 -cpu Haswell,check=off "$python" "${harness[@]}" -k avx2
 
 arm=$PWD/build/aarch64
 if [ ! -d "$arm/packages" ]; then
