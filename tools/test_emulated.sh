@@ -15,6 +15,7 @@ NPY_DISABLE_CPU_FEATURES=X86_V3 qemu-x86_64 -cpu Haswell,check=off "$python" "${
 
 arm=$PWD/build/aarch64
 if [ ! -d "$arm/packages" ]; then
+    mkdir -p "$arm"
     mmdebstrap --quiet --variant=extract --architectures=arm64 \
         --include=python3.11,libstdc++6 bookworm "$arm/root"
     "$python" -m pip install --quiet --target "$arm/packages" --python-version 3.11 \
