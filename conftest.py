@@ -4,6 +4,7 @@ import os
 import signal
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 os.environ.setdefault("MPLBACKEND", "agg")
@@ -18,3 +19,14 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip(f"no test data at {folder}; set FASTINFER_TEST_DATA")
     return folder.resolve()
+
+
+@pytest.fixture(autouse=True)
+def repeatable_entropy(monkeypatch):
+    """Make ``rng=None`` give the same streams in every run of a test, as the examples use it."""
+    default_rng, seeds = np.random.default_rng, np.random.SeedSequence(0)
+    monkeypatch.setattr(
+        np.random,
+        "default_rng",
+        lambda seed=None: default_rng(seeds.spawn(1)[0] if seed is None else seed),
+    )

@@ -16,13 +16,16 @@ _STANDARD_ERRORS = 3.0
 _LEVELS = np.array([0.025, 0.25, 0.5, 0.75, 0.975])
 
 
+@np.errstate(all="ignore")
 def refutes_moments(draws: Draws, values: Array, mean: Array, variance: Array) -> NDArray[np.bool_]:
     """Mark each column of `values` whose mean or sd is further off than the check allows."""
     centre, sd = draws.mean(values), draws.sd(values)
     standard = (values - centre) / sd
     mean_gap, sd_gap = (mean - centre) / sd, np.sqrt(variance) / sd - 1
-    varies = sd > 1e-9 * abs(centre)
-    return varies & (_refutes(draws, mean_gap, standard) | _refutes(draws, sd_gap, standard**2 / 2))
+    is_measured = (sd > 1e-9 * abs(centre)) & np.isfinite(sd)
+    return is_measured & (
+        _refutes(draws, mean_gap, standard) | _refutes(draws, sd_gap, standard**2 / 2)
+    )
 
 
 def refutes_log_mean(draws: Draws, logs: Array, log_mean: Array) -> NDArray[np.bool_]:
