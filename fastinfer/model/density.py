@@ -30,14 +30,9 @@ Graph = tuple[Sequence[Expr], Sequence[Expr]]
 _MOST_REMEMBERED_QUANTITIES = 256
 
 
-def with_gradient(inputs: Sequence[Expr], outputs: Sequence[Expr]) -> Graph:
-    """The rule that adds the gradient to a log density."""
-    return inputs, [outputs[0], *expr.gradient(outputs[0], inputs[:1])]
-
-
 def with_hessian(inputs: Sequence[Expr], outputs: Sequence[Expr]) -> Graph:
     """The rule that adds the gradient and the Hessian to a log density."""
-    value, gradient = with_gradient(inputs, outputs)[1]
+    value, gradient = expr.with_gradient(inputs, outputs)[1]
     return inputs, [value, gradient, expr.jacobian(gradient, inputs[0])]
 
 
@@ -219,7 +214,7 @@ class Density:
 
     @functools.cached_property
     def _with_gradient(self) -> expr.Function:
-        return self.function.derive(with_gradient)
+        return self.function.derive(expr.with_gradient)
 
     @functools.cached_property
     def _with_hessian(self) -> expr.Function:
